@@ -1,0 +1,1 @@
+"""The verbs: each joins reading, computing and writing."""

@@ -1,0 +1,1 @@
+"""Tests of a set of variants against a null model."""

@@ -1,0 +1,42 @@
+"""A closer look at one gene, for judging a hit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class GeneDetail:
+    """The variants and people behind a gene's best row of results.
+
+    Attributes
+    ----------
+    variant
+        Text, shape (variants,): IDs, or ``chrom:pos:ref:alt`` where there is none.
+    position, maf, mac, n_carriers, weight, z
+        Shape (variants,). `z` is the variant's own score over its standard deviation.
+    share
+        Each variant's share of the kernel statistic.
+    mlog10p, mlog10p_without_variant, mlog10p_without_person
+        The omnibus test: as it is, without each variant (NaN where not computed), and
+        without the one person who adds most to it.
+    carriers
+        Positions among the cohort's people. Personal data: never written to a report.
+    """
+
+    trait: str
+    gene: str
+    mask: str
+    max_maf: float
+    variant: np.ndarray
+    position: np.ndarray
+    maf: np.ndarray
+    mac: np.ndarray
+    n_carriers: np.ndarray
+    weight: np.ndarray
+    z: np.ndarray
+    share: np.ndarray
+    mlog10p: float
+    mlog10p_without_variant: np.ndarray
+    mlog10p_without_person: float
+    carriers: np.ndarray

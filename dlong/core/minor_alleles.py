@@ -1,0 +1,242 @@
+"""Turn calls into counts of the minor allele among the people of one analysis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from dlong.core.carriers import Carriers
+from dlong.core.jit import kernel
+
+
+@dataclass(frozen=True, eq=False)
+class MinorAlleles:
+    """The sparse matrix G, people by variants, by columns.
+
+    Attributes
+    ----------
+    offsets, person, dose
+        Variant j has entries ``offsets[j]:offsets[j + 1]``, in no stated order. `dose` is
+        float64, and holds twice the frequency where the call is missing.
+    called
+        bool, shape (entries,): False where the dose was imputed.
+    maf, mac, call_rate
+        float64, shape (variants,), over the analysed people. Haploid calls count once.
+    minor_is_ref
+        bool, shape (variants,).
+    """
+
+    offsets: np.ndarray
+    person: np.ndarray
+    dose: np.ndarray
+    called: np.ndarray
+    maf: np.ndarray
+    mac: np.ndarray
+    call_rate: np.ndarray
+    minor_is_ref: np.ndarray
+
+    @property
+    def n_variants(self) -> int:
+        return len(self.maf)
+
+    def between(self, start: int, stop: int) -> "MinorAlleles":
+        """Return a view of consecutive variants."""
+        entries, variants = slice(self.offsets[start], self.offsets[stop]), slice(start, stop)
+        return MinorAlleles(
+            self.offsets[start : stop + 1] - self.offsets[start],
+            *(values[entries] for values in (self.person, self.dose, self.called)),
+            *(values[variants] for values in self._by_variant()),
+        )
+
+    def take(self, variants: np.ndarray) -> "MinorAlleles":
+        """Return these variants, given as ascending, distinct positions."""
+        if len(variants) and variants[-1] - variants[0] == len(variants) - 1:
+            return self.between(variants[0], variants[-1] + 1)
+        columns = _take(self.offsets, self.person, self.dose, self.called, variants)
+        return MinorAlleles(*columns, *(values[variants] for values in self._by_variant()))
+
+    def _by_variant(self) -> tuple[np.ndarray, ...]:
+        return self.maf, self.mac, self.call_rate, self.minor_is_ref
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["MinorAlleles"]) -> "MinorAlleles":
+        if len(parts) == 1:
+            return parts[0]
+        sizes = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
+        rest = (np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(cls)[1:])
+        return cls(np.cumsum(sizes), *rest)
+
+    def to_dense(self, n_people: int) -> np.ndarray:
+        """Return G, of shape (people, variants)."""
+        return _to_dense(self.offsets, self.person, self.dose, n_people).T
+
+    def times(self, weights: np.ndarray, n_people: int) -> np.ndarray:
+        """Return G w: each person's weighted sum over the variants."""
+        weighted = self.dose * np.repeat(weights, np.diff(self.offsets))
+        return np.bincount(self.person, weighted, n_people)
+
+
+class AnalysedPeople:
+    """The genotyped samples that one analysis uses, in the order of its cohort."""
+
+    def __init__(self, sample_of_person: np.ndarray, n_samples: int) -> None:
+        self.n_people = len(sample_of_person)
+        self.sample_of_person = sample_of_person.astype(np.int32)
+        self.person_of_sample = np.full(n_samples, -1, np.int32)
+        self.person_of_sample[sample_of_person] = np.arange(self.n_people)
+
+    def minor_alleles(self, carriers: Carriers, max_maf: float = 0.5) -> MinorAlleles:
+        """Count, flip and impute. Monomorphic variants and those above `max_maf` get no entries."""
+        if carriers.ploidy is None or carriers.pattern is None:
+            ploidy = np.full((1, self.n_people), 2, np.uint8)
+            pattern = np.zeros(carriers.n_variants, np.uint8)
+        else:
+            ploidy = np.ascontiguousarray(carriers.ploidy[:, self.sample_of_person])
+            pattern = carriers.pattern
+        calls = carriers.offsets, carriers.sample, carriers.dose, carriers.background
+        maf, mac, call_rate, minor_is_ref, listed = _count(
+            *calls, self.person_of_sample, ploidy, pattern, ploidy.sum(axis=1, dtype=np.int64)
+        )
+        wanted = (mac > 0) & (maf <= max_maf)
+        # The unlisted samples carry the minor allele only if it is their usual call.
+        fills = wanted & (minor_is_ref == (carriers.background == 0))
+        capacity = int(np.where(fills, self.n_people, listed)[wanted].sum())
+        columns = _orient(
+            *calls, self.person_of_sample, self.n_people, maf, minor_is_ref, wanted, fills, capacity
+        )
+        return MinorAlleles(*columns, maf, mac, call_rate, minor_is_ref)
+
+
+@kernel
+def _count(
+    offsets: np.ndarray,
+    sample: np.ndarray,
+    dose: np.ndarray,
+    background: np.ndarray,
+    person_of_sample: np.ndarray,
+    ploidy: np.ndarray,
+    pattern: np.ndarray,
+    pattern_alleles: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    n_variants, n_people = len(background), ploidy.shape[1]
+    maf, mac, call_rate = np.zeros(n_variants), np.zeros(n_variants), np.zeros(n_variants)
+    minor_is_ref, listed = np.zeros(n_variants, np.bool_), np.zeros(n_variants, np.int64)
+    for j in range(n_variants):
+        copies, usual = ploidy[pattern[j]], float(background[j])
+        alleles, unusual, missing, entries = float(pattern_alleles[pattern[j]]), 0.0, 0, 0
+        for e in range(offsets[j], offsets[j + 1]):
+            person = person_of_sample[sample[e]]
+            if person < 0:
+                continue
+            entries += 1
+            if np.isnan(dose[e]):
+                alleles -= copies[person]
+                missing += 1
+            else:
+                unusual += abs(dose[e] - usual) * 0.5 * copies[person]
+        mac[j] = min(unusual, alleles - unusual)
+        maf[j] = mac[j] / alleles if alleles else 0.0
+        call_rate[j], listed[j] = 1 - missing / n_people, entries
+        minor_is_ref[j] = (2 * unusual > alleles) == (usual == 0)
+        if alleles and 2 * unusual == alleles:
+            span = slice(offsets[j], offsets[j + 1])
+            minor_is_ref[j] = _break_tie(
+                sample[span], dose[span], usual, person_of_sample, n_people
+            )
+    return maf, mac, call_rate, minor_is_ref, listed
+
+
+@kernel
+def _break_tie(
+    sample: np.ndarray, dose: np.ndarray, usual: float, person_of_sample: np.ndarray, n_people: int
+) -> bool:
+    """At frequency one half, count the allele that the first homozygous person lacks.
+
+    Unlike "count ALT", this gives the same burden whichever allele a file lists first.
+    """
+    doses = _fill(sample, dose, usual, person_of_sample, n_people)
+    for value in doses:
+        if value < 1 or value > 1:
+            return value > 1
+    return False
+
+
+@kernel
+def _fill(
+    sample: np.ndarray, dose: np.ndarray, usual: float, person_of_sample: np.ndarray, n_people: int
+) -> np.ndarray:
+    doses = np.full(n_people, usual)
+    for e in range(len(sample)):
+        if person_of_sample[sample[e]] >= 0:
+            doses[person_of_sample[sample[e]]] = dose[e]
+    return doses
+
+
+@kernel
+def _orient(
+    offsets: np.ndarray,
+    sample: np.ndarray,
+    dose: np.ndarray,
+    background: np.ndarray,
+    person_of_sample: np.ndarray,
+    n_people: int,
+    maf: np.ndarray,
+    minor_is_ref: np.ndarray,
+    wanted: np.ndarray,
+    fills: np.ndarray,
+    capacity: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    starts = np.zeros(len(maf) + 1, np.int64)
+    people, doses = np.empty(capacity, np.int32), np.empty(capacity)
+    called = np.empty(capacity, np.bool_)
+    at = 0
+    for j in range(len(maf)):
+        major, imputed = 2.0 if minor_is_ref[j] else 0.0, 2 * maf[j]
+        span = slice(offsets[j], offsets[j + 1])
+        if fills[j]:
+            full = _fill(sample[span], dose[span], float(background[j]), person_of_sample, n_people)
+            for person in range(n_people):
+                if full[person] != major:
+                    people[at], called[at] = person, not np.isnan(full[person])
+                    doses[at] = abs(full[person] - major) if called[at] else imputed
+                    at += 1
+        elif wanted[j]:
+            for e in range(offsets[j], offsets[j + 1]):
+                person, is_called = person_of_sample[sample[e]], not np.isnan(dose[e])
+                if person >= 0:
+                    people[at], called[at] = person, is_called
+                    doses[at] = abs(dose[e] - major) if is_called else imputed
+                    at += 1
+        starts[j + 1] = at
+    return starts, people[:at], doses[:at], called[:at]
+
+
+@kernel
+def _take(
+    offsets: np.ndarray,
+    person: np.ndarray,
+    dose: np.ndarray,
+    called: np.ndarray,
+    variants: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    starts = np.zeros(len(variants) + 1, np.int64)
+    for k, j in enumerate(variants):
+        starts[k + 1] = starts[k] + offsets[j + 1] - offsets[j]
+    people, doses = np.empty(starts[-1], np.int32), np.empty(starts[-1])
+    is_called = np.empty(starts[-1], np.bool_)
+    for k, j in enumerate(variants):
+        for step in range(starts[k + 1] - starts[k]):
+            to, source = starts[k] + step, offsets[j] + step
+            people[to], doses[to], is_called[to] = person[source], dose[source], called[source]
+    return starts, people, doses, is_called
+
+
+@kernel
+def _to_dense(
+    offsets: np.ndarray, person: np.ndarray, dose: np.ndarray, n_people: int
+) -> np.ndarray:
+    columns = np.zeros((len(offsets) - 1, n_people))
+    for j in range(len(offsets) - 1):
+        for e in range(offsets[j], offsets[j + 1]):
+            columns[j, person[e]] = dose[e]
+    return columns

@@ -1,0 +1,152 @@
+"""What the tests need to know of a trait: one score for each person, and their covariance."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from dlong.core.cohort import Cohort
+
+
+@dataclass(frozen=True, eq=False)
+class RelatedPairs:
+    """The off-diagonal part of A as compressed sparse rows, with both triangles.
+
+    Person i's relatives are ``person[offsets[i]:offsets[i + 1]]`` (int64 offsets, int32 people).
+    """
+
+    offsets: np.ndarray
+    person: np.ndarray
+    value: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreStrata:
+    """Scores that are far from normal, and the strata within which people are exchangeable."""
+
+    residual: np.ndarray
+    stratum: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class ChromosomeUpdate:
+    """The scores with one chromosome's polygenic prediction as a further covariate.
+
+    B gains the column `b`, and then the whole covariance is multiplied by `scale`.
+    """
+
+    u: np.ndarray
+    b: np.ndarray
+    scale: float = 1.0
+    strata: ScoreStrata | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class PersonScores:
+    """Scores u with ``Cov(u) = A - B B'`` under the null. docs/methods.md derives them.
+
+    Attributes
+    ----------
+    u, a
+        float64, shape (people,). `a` is the diagonal of A.
+    B
+        float64, shape (people, k), in C order.
+    related
+        The rest of A, where there are relatives.
+    strata
+        For saddlepoint tails, where the trait is binary.
+    chromosomes
+        By normalised chromosome name, where there are leave-one-chromosome-out predictions.
+    """
+
+    u: np.ndarray
+    a: np.ndarray
+    B: np.ndarray
+    related: RelatedPairs | None = None
+    strata: ScoreStrata | None = None
+    chromosomes: dict[str, ChromosomeUpdate] = field(default_factory=dict)
+
+    def times_A(self, x: np.ndarray) -> np.ndarray:
+        """Multiply a vector over people by A."""
+        product = self.a * x
+        if (pairs := self.related) is not None:
+            row = np.repeat(np.arange(len(x)), np.diff(pairs.offsets))
+            product += np.bincount(row, pairs.value * x[pairs.person], len(x))
+        return product
+
+    def for_chromosome(self, chrom: str) -> "PersonScores":
+        """Return the scores to test a chromosome's variants against."""
+        if (update := self.chromosomes.get(chrom)) is None:
+            return self
+        related = self.related and replace(self.related, value=self.related.value * update.scale)
+        B = np.column_stack([self.B, update.b]) * np.sqrt(update.scale)
+        return PersonScores(update.u, self.a * update.scale, B, related, update.strata)
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Parameters of a fitted null model, for one unit of the user's time, which is not centred.
+
+    Components that the model lacks are 0. `covariance` names the structure that was fitted,
+    and `candidates` has a row for each structure that was compared.
+    """
+
+    covariance: str
+    method: str
+    beta: dict[str, float]
+    se: dict[str, float]
+    loglik: float
+    aic: float
+    bic: float
+    converged: bool
+    sigma2_a: float = 0.0
+    sigma2_r: float = 0.0
+    sigma2_e: float = 0.0
+    phi: float = 0.0
+    sigma2_slope: float = 0.0
+    cov_a_slope: float = 0.0
+    sigma2_g: float = 0.0
+    candidates: tuple[dict[str, str | float], ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class NullModel:
+    """One trait's fitted null model.
+
+    Attributes
+    ----------
+    cohort
+        The visits as they were read.
+    response
+        The trait as it was fitted, after any transform; shape (visits,).
+    effect_scale
+        The unit of effects: ``trait``, ``rank_normal`` or ``log_odds``.
+    level, slope
+        Scores for a constant effect, and for change within people if the model has a slope.
+    notes
+        What the fit found that a reader should know, such as an optimum on the boundary.
+    identity
+        A digest of the data and options that gave this model.
+    """
+
+    cohort: Cohort = field(repr=False)
+    response: np.ndarray = field(repr=False)
+    family: str
+    transform: str
+    effect_scale: str
+    estimates: Estimates
+    level: PersonScores = field(repr=False)
+    slope: PersonScores | None = field(default=None, repr=False)
+    notes: tuple[str, ...] = ()
+    identity: str = field(default="", repr=False)
+
+    @property
+    def trait(self) -> str:
+        return self.cohort.trait
+
+    @property
+    def n_people(self) -> int:
+        return self.cohort.n_people
+
+    @property
+    def n_obs(self) -> int:
+        return self.cohort.n_obs

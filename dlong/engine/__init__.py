@@ -1,0 +1,1 @@
+"""Batches of work as Dask graphs, on local threads or a cluster."""

@@ -1,0 +1,1 @@
+"""Every path and URL stops here: files in, core types out, and back."""

@@ -1,0 +1,1 @@
+"""Genotype files and stores, read as `Carriers`."""

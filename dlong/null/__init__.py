@@ -1,0 +1,1 @@
+"""Null models: visits in, one score for each person out."""

@@ -1,0 +1,1 @@
+"""Gene selection by penalized quadratic inference functions."""
