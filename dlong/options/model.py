@@ -1,0 +1,43 @@
+"""Options of the null model."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dlong.core.errors import InputError
+from dlong.options.base import Options, Source, option
+
+Covariance = Literal[
+    "intercept+serial", "intercept", "serial", "intercept+slope", "intercept+slope+serial", "auto"
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(Options):
+    """The null model."""
+
+    transform: Literal["rank", "none"] = option(
+        "rank", "rank keeps p-values honest on skewed traits; none tests the raw trait"
+    )
+    method: Literal["reml", "ml"] = option("reml", "how the variance components are estimated")
+    covariance: Covariance = option(
+        "intercept+serial", "what makes a person's visits alike; auto fits each and chooses"
+    )
+    criterion: Literal["bic", "aic"] = option("bic", "how --covariance auto chooses")
+    family: Literal["gaussian", "binomial"] = option(
+        "gaussian", "binomial for a trait with two values"
+    )
+    kinship: Source | None = option(None, "related pairs, or a relationship matrix", metavar="FILE")
+    kinship_scale: Literal["auto", "kinship", "relationship"] = option(
+        "auto", "whether parent and child have 0.25 (kinship) or 0.5 (relationship)"
+    )
+    kinship_min: float | None = option(None, "ignore pairs whose kinship coefficient is below this")
+    pred: Source | None = option(
+        None, "REGENIE's leave-one-chromosome-out predictions", metavar="FILE"
+    )
+
+    def validate(self) -> None:
+        if self.kinship_min is not None and not 0 <= self.kinship_min <= 0.5:
+            raise InputError(
+                f"--kinship-min must be between 0 and 0.5, not {self.kinship_min:g}. "
+                "It is a kinship coefficient: third-degree relatives start at 0.0442."
+            )
