@@ -1,0 +1,1 @@
+"""Variant sets: every format compiles to `VariantSets`."""
