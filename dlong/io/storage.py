@@ -8,21 +8,30 @@ from typing import IO, Any
 
 import fsspec
 
+from dlong.core.errors import InputError
+from dlong.options.object_storage import SETTINGS, parse_storage_options, refuse_credentials_in
+
+_SERVICES = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+
 
 @dataclass(frozen=True)
 class Location:
     """An absolute path or a URL. It holds no credential, so it may travel in a graph."""
 
     url: str
-    options: Mapping[str, Any] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     @classmethod
     def of(cls, given: str | os.PathLike[str], storage_options: tuple[str, ...] = ()) -> "Location":
         """Resolve what a user typed. `storage_options` are ``key=value`` words."""
-        text = os.fspath(given)
+        text = os.fspath(given).removeprefix("file://")
         if "://" not in text:
             return cls(str(Path(text).expanduser().absolute()))
-        return cls(text.rstrip("/"), dict(word.split("=", 1) for word in storage_options))
+        scheme, _, rest = text.partition("://")
+        scheme = scheme.lower()
+        refuse_credentials_in(f"{scheme}://{rest}")
+        options = _service_options(scheme, parse_storage_options(storage_options))
+        return cls(f"{scheme}://{rest.rstrip('/')}", options)
 
     def __str__(self) -> str:
         return self.url
@@ -36,11 +45,70 @@ class Location:
 
     @property
     def fs(self) -> fsspec.AbstractFileSystem:
-        protocol = "file" if self.is_local else self.url.partition("://")[0]
-        return fsspec.filesystem(protocol, **self.options)
+        if self.is_local:
+            return fsspec.filesystem("file")
+        scheme = self.url.partition("://")[0]
+        # Other processes write to the same bucket, so a remembered listing would mislead.
+        return _filesystem_class(scheme)(use_listings_cache=False, **self.options)
 
     def exists(self) -> bool:
         return self.fs.exists(self.url)
 
     def open(self, mode: str = "rb") -> IO[bytes]:
         return self.fs.open(self.url, mode)
+
+    def names(self) -> list[str]:
+        """List what a folder holds. An absent folder holds nothing."""
+        try:
+            paths = self.fs.ls(self.url, detail=False)
+        except FileNotFoundError:
+            return []
+        return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+
+    def read_bytes(self) -> bytes | None:
+        """Read a whole file, or return None if it is absent."""
+        try:
+            return self.fs.cat_file(self.url)
+        except FileNotFoundError:
+            return None
+
+    def write_bytes(self, content: bytes) -> None:
+        self.fs.pipe_file(self.url, content)
+
+    def remove(self) -> None:
+        """Remove a file or a folder, if it is there."""
+        fs = self.fs
+        if self.is_local and Path(self.url).is_symlink():
+            Path(self.url).unlink()
+        elif self.is_local and fs.exists(self.url):
+            fs.rm(self.url, recursive=True)
+        elif not self.is_local:
+            # fs.rm would read brackets and stars in a name as a pattern.
+            for path in fs.find(self.url):
+                fs.rm_file(path)
+
+
+def _service_options(scheme: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """Keep the settings that this service has, in the spelling of its fsspec package."""
+    names = SETTINGS.get(_SERVICES.get(scheme, ""), ())
+    options = {name: value for name, value in settings.items() if name in names}
+    if "region_name" in options:
+        options["client_kwargs"] = {"region_name": options.pop("region_name")}
+    if "token" in names and options.pop("anon", False):
+        options["token"] = "anon"
+    return options
+
+
+def _filesystem_class(scheme: str) -> type[fsspec.AbstractFileSystem]:
+    try:
+        return fsspec.get_filesystem_class(scheme)
+    except ValueError:
+        raise InputError(
+            f"{scheme}:// is not a kind of storage that fsspec knows. Give a path, s3:// or gs://."
+        ) from None
+    except ImportError as error:
+        service = _SERVICES.get(scheme)
+        remedy = f"Run `pip install {service}fs`" if service else str(error).rstrip(".")
+        raise InputError(
+            f"{scheme}:// needs a package that is not installed. {remedy}, on the workers too."
+        ) from None

@@ -1,0 +1,214 @@
+import errno
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import pytest
+
+from dlong.core.errors import InputError
+from dlong.io import locking
+from dlong.io.output import exclusive, open_output
+from dlong.io.storage import Location
+
+FIRST = {"run.json": "{}", "results.tsv": "1", "genes.tsv": "1", "null.zarr/a/0": "1"}
+
+
+@pytest.fixture(params=["disk", "object storage"])
+def out(request, tmp_path):
+    on_disk = request.param == "disk"
+    return Location.of(tmp_path / "new [1]" / "out" if on_disk else f"memory://{uuid.uuid4()}")
+
+
+def stage(staging, files):
+    for name, text in files.items():
+        (staging / name).parent.mkdir(parents=True, exist_ok=True)
+        (staging / name).write_text(text)
+
+
+def publish(out, files, **keywords):
+    with open_output(out) as folder, folder.publish(**keywords) as staging:
+        stage(staging, files)
+
+
+def contents(out):
+    root = out.fs._strip_protocol(out.url)
+    return {path.removeprefix(f"{root}/"): out.fs.cat_file(path) for path in out.fs.find(out.url)}
+
+
+def test_publishing_replaces_and_removes_only_our_outputs(out):
+    publish(out, FIRST)
+    (out / "selection.tsv").write_bytes(b"the user's")
+
+    publish(
+        out,
+        {"run.json": '{"a": 2}', "null.zarr/b/0": "2"},
+        replaces=["results.tsv", "selection.tsv"],
+    )
+
+    found = contents(out)
+    record = json.loads(found.pop("run.json"))
+    assert record == {"a": 2, "outputs": ["genes.tsv", "null.zarr", "run.json"]}
+    assert found == {"genes.tsv": b"1", "null.zarr/b/0": b"2", "selection.tsv": b"the user's"}
+
+
+@pytest.mark.parametrize("name", ["genes.tsv", "run.json"])
+def test_a_users_file_with_the_name_of_an_output_is_kept(out, name):
+    with exclusive(out):
+        (out / name).write_bytes(b"[1]")
+
+    with pytest.raises(InputError, match=f"{name}, which dlong did not write"):
+        publish(out, FIRST)
+    with pytest.raises(InputError, match="did not write"), open_output(out, writes=FIRST):
+        pass
+    assert contents(out) == {name: b"[1]"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "shown"),
+    [
+        (KeyboardInterrupt(), KeyboardInterrupt),
+        (OSError(errno.ENOSPC, "full"), InputError),
+        (OSError(errno.EIO, "broken"), OSError),
+    ],
+)
+def test_a_fault_while_writing_leaves_earlier_output_untouched(out, fault, shown):
+    publish(out, FIRST)
+    before = contents(out)
+
+    with pytest.raises(shown), open_output(out) as folder, folder.publish(FIRST) as staging:
+        stage(staging, {"results.tsv": "2"})
+        raise fault
+
+    assert contents(out) == before
+
+
+def test_a_failed_first_run_leaves_no_folder(tmp_path):
+    with pytest.raises(InputError), open_output(Location.of(tmp_path / "a" / "b")):
+        raise InputError("bad input")
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("step", range(9))
+def test_an_interrupted_exchange_is_undone(tmp_path, monkeypatch, step):
+    out = Location.of(tmp_path)
+    publish(out, FIRST)
+    before, steps, rename = contents(out), iter(range(99)), Path.replace
+
+    def interrupted(source, target):
+        rename(source, target)
+        if (tmp_path / "run.json").exists():
+            assert len({(tmp_path / name).read_text() for name in list(FIRST)[1:]}) == 1
+        if next(steps) == step:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        publish(out, dict.fromkeys(FIRST, "{}"))
+    assert contents(out) == before
+
+
+def test_an_interrupted_upload_has_no_record_and_is_replaced_by_the_next_run(monkeypatch):
+    out = Location.of(f"memory://{uuid.uuid4()}")
+    publish(out, FIRST)
+    put_file = type(out.fs).put_file
+
+    def interrupted(fs, source, target):
+        if target.endswith("results.tsv"):
+            raise KeyboardInterrupt
+        put_file(fs, source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(type(out.fs), "put_file", interrupted)
+        publish(out, FIRST)
+    assert "genes.tsv" in contents(out) and "run.json" not in contents(out)
+
+    publish(out, FIRST)
+    assert contents(out).keys() == FIRST.keys()
+
+
+def test_staging_and_checkpoints_are_private_and_permissions_are_kept(tmp_path):
+    with open_output(Location.of(tmp_path)) as folder:
+        folder.checkpoints("f").put("a", b"1")
+        with folder.publish(keep_checkpoints=True) as staging:
+            assert staging.stat().st_mode & 0o077 == 0
+            stage(staging, FIRST)
+            (staging / "null.zarr").chmod(0o700)
+    private = [tmp_path / "null.zarr", *tmp_path.glob(".dlong-*"), *tmp_path.glob(".dlong-*/*")]
+    assert [path.stat().st_mode & 0o077 for path in private] == [0, 0, 0]
+
+
+def test_checkpoints_last_until_publishing_and_belong_to_one_fingerprint(out):
+    with open_output(out) as folder:
+        folder.checkpoints("f").put("../batch/0", b"done")
+    with open_output(out) as folder:
+        assert folder.checkpoints("f").get("../batch/0") == b"done"
+        assert folder.checkpoints("f").get("other") is None
+        assert folder.checkpoints("g").get("../batch/0") is None
+    publish(out, FIRST)
+    assert contents(out).keys() == FIRST.keys()
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"!"])
+def test_a_damaged_checkpoint_is_absent(out, damage):
+    with open_output(out) as folder:
+        folder.checkpoints("f").put("a", b"done")
+    ((name, stored),) = contents(out).items()
+    (out / name).write_bytes(damage(stored))
+    with open_output(out) as folder:
+        assert folder.checkpoints("f").get("a") is None
+
+
+def test_two_runs_cannot_hold_one_folder(out):
+    with exclusive(out) as lock:
+        with pytest.raises(InputError, match="Another run is writing"), exclusive(out):
+            pass
+        lock.verify()
+    assert contents(out) == {}
+
+
+def test_a_killed_run_blocks_nothing_and_its_litter_goes(tmp_path):
+    script = (
+        "import sys; from dlong.io.output import *; from dlong.io.storage import Location\n"
+        "with open_output(Location.of(sys.argv[1])) as folder, folder.publish():\n"
+        "    print(flush=True); input()"
+    )
+    command = [sys.executable, "-c", script, tmp_path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as driver:
+        driver.stdout.readline()
+        with pytest.raises(InputError, match="Another run"):
+            publish(Location.of(tmp_path), FIRST)
+        driver.kill()
+    publish(Location.of(tmp_path), FIRST)
+    assert contents(Location.of(tmp_path)).keys() == FIRST.keys()
+
+
+def test_another_machines_claim_counts_while_it_is_renewed(out, monkeypatch):
+    monkeypatch.setattr(locking, "RENEW_SECONDS", 0.02)
+    monkeypatch.setattr(locking, "_machine", lambda: uuid.uuid4().hex)
+    with exclusive(out):
+        with pytest.raises(InputError, match="Another run"), exclusive(out):
+            pass
+        (out / f"{locking.CLAIM_PREFIX}far-{os.getpid()}-0").write_bytes(b"%f" % time.time())
+
+    monkeypatch.setattr(locking, "EXPIRE_SECONDS", 0.1)
+    publish(out, FIRST)
+    assert contents(out).keys() == FIRST.keys()
+
+
+def test_a_run_that_lost_its_claim_publishes_nothing(out):
+    with pytest.raises(InputError, match="taken over"), open_output(out) as folder:
+        (out / out.names()[0]).remove()
+        with folder.publish() as staging:
+            stage(staging, FIRST)
+    assert contents(out) == {}
+
+
+def test_a_file_is_no_output_folder(tmp_path):
+    (tmp_path / "out").write_text("mine")
+    with pytest.raises(InputError, match="it is a file"):
+        publish(Location.of(tmp_path / "out"), FIRST)
+    assert (tmp_path / "out").read_text() == "mine"
