@@ -1,0 +1,27 @@
+"""Spell numbers for a reader."""
+
+import math
+
+MISSING = "\N{EN DASH}"
+
+
+def p_text(mlog10p: float) -> str:
+    """Spell a p-value from its -log10, which holds where the value itself underflows."""
+    if not math.isfinite(mlog10p):
+        return MISSING
+    if mlog10p < 3:
+        return f"{10**-mlog10p:#.2g}"
+    exponent = math.ceil(mlog10p)
+    mantissa, _, carry = f"{10 ** (exponent - mlog10p):.1e}".partition("e")
+    return f"{mantissa}e-{exponent - int(carry)}"
+
+
+def number_text(value: float, digits: int = 3) -> str:
+    """Spell a number to a few significant digits, and a large one in full."""
+    if not math.isfinite(value):
+        return MISSING
+    return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
