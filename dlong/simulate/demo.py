@@ -1,0 +1,136 @@
+"""A small cohort with planted genes: triglycerides from ten years of clinic visits."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dlong.simulate.genotypes import independent_genotypes
+from dlong.simulate.plink import MISSING, write_plink
+from dlong.simulate.visits import Visits
+
+TRAIT = "triglycerides"
+N_PEOPLE, N_GENES, YEARS = 4000, 300, 10
+_GENE_LENGTH = 40_000
+_CAUSAL_FREQUENCIES = np.linspace(0.002, 0.005, 10)
+_MISSING_RATE = 0.001
+
+
+@dataclass(frozen=True)
+class _Planted:
+    """A gene, its place along the genome, and its alleles' effects on the log of the trait."""
+
+    gene: str
+    kind: str
+    place: float
+    effects: tuple[float, ...]
+
+
+# Each is worth 8 to 12 standard errors, so every seed shows it.
+_PLANTED = (
+    _Planted("BURDEN1", "burden", 0.18, (0.22,)),
+    _Planted("MIXED1", "mixed", 0.52, (0.27, -0.27)),
+    _Planted("SLOPE1", "slope", 0.81, (0.03,)),
+)
+
+
+@dataclass(frozen=True)
+class DemoFiles:
+    """The demo's files, whose ID and time columns have the default names.
+
+    Attributes
+    ----------
+    planted
+        The kind of each planted gene. In ``burden`` all causal alleles raise the trait, in
+        ``mixed`` half of them lower it, and in ``slope`` they change only its course.
+    """
+
+    geno: Path
+    pheno: Path
+    regions: Path
+    trait: str
+    covar: tuple[str, ...]
+    planted: dict[str, str]
+
+
+def write_demo(folder: Path, seed: int = 0) -> DemoFiles:
+    """Write the cohort's PLINK fileset, visits and genes to `folder`."""
+    rng = np.random.default_rng(seed)
+    regions = _regions()
+    planted = {int(gene.place * N_GENES): gene for gene in _PLANTED}
+    regions.loc[list(planted), "gene"] = [gene.gene for gene in _PLANTED]
+    blocks, level, slope = [], np.zeros(N_PEOPLE), np.zeros(N_PEOPLE)
+    for index in range(N_GENES):
+        frequencies = _frequencies(rng)
+        if index in planted:
+            frequencies = np.concatenate([_CAUSAL_FREQUENCIES, frequencies[:8]])
+        block = independent_genotypes(rng, frequencies, N_PEOPLE)
+        if gene := planted.get(index):
+            effects = np.resize(gene.effects, len(_CAUSAL_FREQUENCIES))
+            changed = slope if gene.kind == "slope" else level
+            changed += effects @ block[: len(effects)]
+        blocks.append(rng.permutation(block))
+
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = folder / "geno.bed", folder / "pheno.tsv", folder / "regions.tsv"
+    kinds = {gene.gene: gene.kind for gene in _PLANTED}
+    files = DemoFiles(*paths, TRAIT, ("age", "sex"), kinds)
+    sample_id = np.array([f"P{number:04d}" for number in range(1, N_PEOPLE + 1)])
+    _write_genotypes(rng, files.geno, blocks, regions, sample_id)
+    _phenotypes(rng, sample_id, level, slope).to_csv(files.pheno, sep="\t", index=False)
+    regions.to_csv(files.regions, sep="\t", index=False)
+    return files
+
+
+def _regions() -> pd.DataFrame:
+    """Space genes evenly along 22 chromosomes that shrink as the human ones do."""
+    edges = np.concatenate([[0], np.cumsum(np.linspace(230e6, 45e6, 22))])
+    place = (np.arange(N_GENES) + 0.5) * edges[-1] / N_GENES
+    chrom = np.searchsorted(edges, place)
+    start = (place - edges[chrom - 1]).astype(np.int64) + 1
+    gene = [f"GENE{number:03d}" for number in range(1, N_GENES + 1)]
+    end = start + _GENE_LENGTH - 1
+    return pd.DataFrame({"gene": gene, "chrom": chrom, "start": start, "end": end})
+
+
+def _frequencies(rng: np.random.Generator) -> np.ndarray:
+    rare = 10 ** rng.uniform(-3.7, -2.1, 1 + round(rng.lognormal(2.3, 0.7)))
+    return rng.permutation(np.concatenate([rare, 10 ** rng.uniform(-2, -0.4, rng.poisson(2.5))]))
+
+
+def _write_genotypes(
+    rng: np.random.Generator,
+    bed: Path,
+    blocks: list[np.ndarray],
+    regions: pd.DataFrame,
+    sample_id: np.ndarray,
+) -> None:
+    sizes = [len(block) for block in blocks]
+    within = [np.sort(rng.choice(_GENE_LENGTH, size, replace=False)) for size in sizes]
+    position = np.repeat(regions["start"].to_numpy(), sizes) + np.concatenate(within)
+    genotypes = np.concatenate(blocks)
+    genotypes.flat[rng.integers(genotypes.size, size=int(_MISSING_RATE * genotypes.size))] = MISSING
+    write_plink(bed, genotypes, np.repeat(regions["chrom"].to_numpy(), sizes), position, sample_id)
+
+
+def _phenotypes(
+    rng: np.random.Generator, sample_id: np.ndarray, level: np.ndarray, slope: np.ndarray
+) -> pd.DataFrame:
+    visits = Visits.irregular(rng, N_PEOPLE, span=YEARS)
+    person, time = visits.person, visits.time
+    age, male = rng.integers(40, 70, N_PEOPLE), rng.random(N_PEOPLE) < 0.47
+    usual = np.log(115) + 0.004 * (age - 55) + 0.14 * male + level + rng.normal(0, 0.3, N_PEOPLE)
+    drift = rng.normal(0.01, 0.015, N_PEOPLE)
+    # Turning about a carrier's own mean time leaves nothing for a test of averages to find.
+    mean_time = np.bincount(person, time) / np.bincount(person)
+    course = drift[person] * (time - YEARS / 2) + slope[person] * (time - mean_time[person])
+    noise = 0.18 * visits.serial_noise(rng, 0.5) + rng.normal(0, 0.18, len(time))
+    columns = {
+        "IID": sample_id[person],
+        "time": time.round(3),
+        TRAIT: np.exp(usual[person] + course + noise).round(1),
+        "age": age[person],
+        "sex": np.where(male, "M", "F")[person],
+    }
+    return pd.DataFrame(columns)
