@@ -72,8 +72,19 @@ class MinorAlleles:
 
     def times(self, weights: np.ndarray, n_people: int) -> np.ndarray:
         """Return G w: each person's weighted sum over the variants."""
-        weighted = self.dose * np.repeat(weights, np.diff(self.offsets))
-        return np.bincount(self.person, weighted, n_people)
+        weights = np.ascontiguousarray(weights, float)
+        return _times(self.offsets, self.person, self.dose, weights, n_people)
+
+    def transposed_times(self, by_person: np.ndarray) -> np.ndarray:
+        """Return G'x."""
+        return _transposed_times(self.offsets, self.person, self.dose, by_person)
+
+    def carriers(self, variants: np.ndarray, n_people: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return who carries any of these variants, as a mask, and how many carry each.
+
+        A carrier has a called dose of one half or more.
+        """
+        return _carriers(self.offsets, self.person, self.dose, self.called, variants, n_people)
 
 
 class AnalysedPeople:
@@ -240,3 +251,47 @@ def _to_dense(
         for e in range(offsets[j], offsets[j + 1]):
             columns[j, person[e]] = dose[e]
     return columns
+
+
+@kernel
+def _times(
+    offsets: np.ndarray, person: np.ndarray, dose: np.ndarray, weights: np.ndarray, n_people: int
+) -> np.ndarray:
+    totals = np.zeros(n_people)
+    for j in range(len(weights)):
+        for e in range(offsets[j], offsets[j + 1]):
+            totals[person[e]] += weights[j] * dose[e]
+    return totals
+
+
+@kernel
+def _transposed_times(
+    offsets: np.ndarray, person: np.ndarray, dose: np.ndarray, by_person: np.ndarray
+) -> np.ndarray:
+    totals = np.empty(len(offsets) - 1)
+    for j in range(len(totals)):
+        total = 0.0
+        for e in range(offsets[j], offsets[j + 1]):
+            total += dose[e] * by_person[person[e]]
+        totals[j] = total
+    return totals
+
+
+@kernel
+def _carriers(
+    offsets: np.ndarray,
+    person: np.ndarray,
+    dose: np.ndarray,
+    called: np.ndarray,
+    variants: np.ndarray,
+    n_people: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    is_carrier, counts = np.zeros(n_people, np.bool_), np.zeros(len(variants), np.int64)
+    for k in range(len(variants)):
+        count = 0
+        for e in range(offsets[variants[k]], offsets[variants[k] + 1]):
+            carries = called[e] & (dose[e] >= 0.5)
+            is_carrier[person[e]] |= carries
+            count += carries
+        counts[k] = count
+    return is_carrier, counts

@@ -1,0 +1,94 @@
+"""Reduce a weighted covariance matrix to the tridiagonal form that tails are computed from.
+
+The first basis vector is always the normalised vector of ones. The burden is then the first
+coordinate, so one reduction also serves every kernel of SKAT-O.
+"""
+
+import ctypes
+from collections.abc import Callable
+
+import numpy as np
+from numba.extending import get_cython_function_address
+
+from dlong.association.tail import Mixture
+from dlong.core.jit import vector_kernel
+
+LANCZOS_STEPS = 200
+
+# SciPy's own wrapper holds the GIL, which would leave all but one thread idle.
+_dsytrd = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 10)(
+    get_cython_function_address("scipy.linalg.cython_lapack", "dsytrd")
+)
+
+
+def exact_mixture(V: np.ndarray, weights: np.ndarray) -> Mixture:
+    """Return the null distribution of ``sum (w S)^2``, where S has covariance V."""
+    size = len(weights)
+    matrix = _weigh_and_reflect(V, weights)
+    output = np.empty((35, size))  # the diagonal, the off-diagonal, reflectors, workspace
+    numbers = np.array([size, 32 * size, 0], np.int32)
+    n, work_size, info = (numbers.ctypes.data + 4 * k for k in range(3))
+    rows = [output.ctypes.data + 8 * size * k for k in range(4)]
+    _dsytrd(b"L", n, matrix.ctypes.data, n, *rows, work_size, info)
+    return Mixture(output[0], output[1, :-1])
+
+
+def lanczos_mixture(
+    multiply: Callable[[np.ndarray], np.ndarray], size: int, trace: float, squared_norm: float
+) -> Mixture:
+    """Approximate the distribution for a large matrix, which `multiply` applies to a vector.
+
+    Lanczos steps capture the leading eigenvalues. One scaled chi-square matches the trace and
+    the Frobenius norm of the remainder (Lumley et al. 2018).
+    """
+    steps = min(LANCZOS_STEPS, size)
+    basis, diagonal, off_diagonal = np.empty((steps, size)), np.zeros(steps), np.zeros(steps)
+    restarts = np.random.default_rng(0)
+    vector = np.ones(size)
+    for k in range(steps):
+        basis[k] = vector / np.linalg.norm(vector)
+        vector = multiply(basis[k])
+        diagonal[k] = basis[k] @ vector
+        vector = _orthogonalise(vector, basis[: k + 1])
+        off_diagonal[k] = np.linalg.norm(vector)
+        if off_diagonal[k] < 1e-10 * np.sqrt(squared_norm):
+            # The subspace is invariant, yet large eigenvalues may lie outside it.
+            off_diagonal[k] = 0
+            vector = _orthogonalise(restarts.normal(size=size), basis[: k + 1])
+    leading = Mixture(diagonal, off_diagonal[:-1])
+    rest_trace, rest_squares = np.array([trace, squared_norm]) - leading.power_sums()[:2]
+    if rest_trace < 1e-9 * trace or rest_squares <= 0:
+        return leading
+    scale = min(rest_squares / rest_trace, rest_trace)
+    return leading._replace(rest_scale=scale, rest_df=rest_trace / scale)
+
+
+def _orthogonalise(vector: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    for _ in range(2):  # Once leaves rounding errors that grow into repeated eigenvalues.
+        vector = vector - (basis @ vector) @ basis
+    return vector
+
+
+@vector_kernel
+def _weigh_and_reflect(V: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """Return the upper triangle of H diag(w) V diag(w) H, where H maps the first axis to ones."""
+    size = len(w)
+    h = np.full(size, 1 / np.sqrt(size))
+    h[0] += 1
+    h /= np.sqrt(h[0])  # H = I - hh'
+    wh, image, shift = w * h, np.empty(size), 0.0
+    for i in range(size):
+        total = 0.0
+        for j in range(size):
+            total += V[i, j] * wh[j]
+        image[i] = w[i] * total
+        shift += h[i] * image[i] / 2
+    for i in range(size):
+        image[i] -= shift * h[i]
+    reflected = np.empty((size, size))
+    for i in range(size):
+        row, source, later_w = reflected[i, i:], V[i, i:], w[i:]
+        later_h, later_image = h[i:], image[i:]
+        for j in range(size - i):
+            row[j] = w[i] * later_w[j] * source[j] - h[i] * later_image[j] - image[i] * later_h[j]
+    return reflected
