@@ -1,1 +1,1 @@
-"""Gene selection by penalized quadratic inference functions."""
+"""Gene selection by penalized quadratic inference functions (QIF), on NumPy arrays."""

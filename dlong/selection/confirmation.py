@@ -1,0 +1,52 @@
+"""Confirm selected genes by a test that holds with a handful of carriers.
+
+Q is chi-square only where a gene's moments are sums over many people. A few carriers who happen
+to be extreme make it large, so each gene must also pay its price in a saddlepoint test.
+"""
+
+import numpy as np
+from scipy.special import ndtri_exp
+
+from dlong.association.saddlepoint import ScoreDistribution
+from dlong.selection.design import Design
+from dlong.selection.glm import Glm, fit_glm
+from dlong.selection.scad import Criterion
+from dlong.selection.sums import inverse_root
+
+
+def confirm(
+    design: Design, glm: Glm, criterion: Criterion, n_free: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Drop the weakest gene of a selected model while its chi-square is below its price.
+
+    Returns a mask of the terms that stay, and each gene's last chi-square (NaN for covariates).
+    """
+    kept, chi2 = np.ones(design.n_terms, bool), np.full(design.n_terms, np.nan)
+    genes = list(range(design.n_covariates, design.n_terms))
+    is_current = np.zeros(design.n_terms, bool)
+    while genes:
+        # Testing every gene again after each drop would take the square of their number. So an
+        # old value may nominate the weakest, but only a current one drops or keeps a gene.
+        weakest = genes[np.argmin(chi2[genes])]  # An untested gene is NaN, and comes first.
+        if is_current[weakest] and chi2[weakest] < criterion.price(int(kept.sum()) - n_free):
+            kept[weakest], is_current[:] = False, False
+            genes.remove(weakest)
+        elif stale := [gene for gene in (weakest, *genes) if not is_current[gene]]:
+            chi2[stale[0]], is_current[stale[0]] = _chi_square(design, glm, kept, stale[0]), True
+        else:
+            break
+    return kept, chi2
+
+
+def _chi_square(design: Design, glm: Glm, kept: np.ndarray, gene: int) -> float:
+    """Test one gene given the other kept terms, and express its p-value as a chi-square."""
+    others = np.flatnonzero(kept & (np.arange(len(kept)) != gene))
+    reduced = design.take_terms(others)
+    s, e = reduced.residuals(reduced.predictor(fit_glm(reduced, glm.take(others)).beta))
+    u, weights = design.person_sums(s * e), design.person_sums(s * s)
+    given = np.hstack([design.person_sums(reduced.X) / design.visits[:, None], reduced.Z])
+    basis = given @ inverse_root(given.T @ (weights[:, None] * given))
+    score = design.Z[:, gene - design.n_covariates]
+    c = score - basis @ ((weights * score) @ basis)
+    log_p = ScoreDistribution(u).log_p(c - c.mean())
+    return float(ndtri_exp(log_p - np.log(2)) ** 2)

@@ -1,0 +1,98 @@
+"""A marginal model whose gene scores are held once for each person, never for each visit."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit
+
+# Sums run over blocks of whole people that are small enough to stay in the processor's cache.
+BLOCK_VISITS = 16_384
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The model ``link(mu) = [X, Z[person]] b``. Terms are numbered through X, then Z.
+
+    Attributes
+    ----------
+    offsets
+        int64, shape (people + 1,). Person i has visits ``offsets[i]:offsets[i + 1]``.
+    time, y
+        float64, shape (visits,), sorted by time within a person.
+    slot
+        int64, shape (visits,), never falling within a person. Visits whose slots differ by at
+        most 1 are neighbours in the AR(1) basis.
+    X
+        float64, shape (visits, covariates). The first column is the intercept.
+    Z
+        float64, shape (people, genes).
+    """
+
+    offsets: np.ndarray
+    time: np.ndarray
+    slot: np.ndarray
+    y: np.ndarray
+    X: np.ndarray
+    Z: np.ndarray
+    binomial: bool
+
+    @property
+    def n_people(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def n_covariates(self) -> int:
+        return self.X.shape[1]
+
+    @property
+    def n_terms(self) -> int:
+        return self.X.shape[1] + self.Z.shape[1]
+
+    @property
+    def visits(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def person_sums(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self.offsets[:-1], axis=0)
+
+    def predictor(self, beta: np.ndarray) -> np.ndarray:
+        """Return each visit's linear predictor."""
+        by_person = self.Z @ beta[self.n_covariates :]
+        return self.X @ beta[: self.n_covariates] + np.repeat(by_person, self.visits)
+
+    def residuals(self, predictor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return ``s = sqrt(v)`` and the Pearson residuals ``e = (y - mu) / s``."""
+        if not self.binomial:
+            return np.ones(len(predictor)), self.y - predictor
+        # Beyond 30, mu (1 - mu) has no correct digits left.
+        mu = expit(np.clip(predictor, -30, 30))
+        s = np.sqrt(mu * (1 - mu))
+        return s, (self.y - mu) / s
+
+    def take_terms(self, terms: np.ndarray) -> "Design":
+        """Keep these terms: ascending, and starting with the intercept."""
+        split = np.searchsorted(terms, self.n_covariates)
+        covariates, genes = terms[:split], terms[split:] - self.n_covariates
+        X = self.X if len(covariates) == self.n_covariates else self.X.take(covariates, axis=1)
+        Z = self.Z if len(genes) == self.Z.shape[1] else self.Z.take(genes, axis=1)
+        return replace(self, X=X, Z=Z)
+
+    def take_people(self, kept: np.ndarray) -> "Design":
+        """Keep the people of a boolean mask."""
+        offsets = np.concatenate([[0], np.cumsum(self.visits[kept])])
+        return self._part(offsets, np.repeat(kept, self.visits), kept)
+
+    def blocks(self) -> Iterator["Design"]:
+        """Yield views of consecutive people."""
+        starts = np.searchsorted(self.offsets, np.arange(0, len(self.y), BLOCK_VISITS))
+        bounds = sorted({*starts.tolist(), self.n_people})
+        for first, stop in zip(bounds[:-1], bounds[1:], strict=True):
+            offsets = self.offsets[first : stop + 1]
+            yield self._part(offsets - offsets[0], slice(*offsets[[0, -1]]), slice(first, stop))
+
+    def _part(
+        self, offsets: np.ndarray, visits: np.ndarray | slice, people: np.ndarray | slice
+    ) -> "Design":
+        by_visit = (values[visits] for values in (self.time, self.slot, self.y, self.X))
+        return Design(offsets, *by_visit, self.Z[people], self.binomial)  # type: ignore[call-arg]
