@@ -1,0 +1,144 @@
+"""The null model of a binary trait: a logistic model with a random intercept."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from dlong.core.cohort import Cohort
+from dlong.core.errors import InputError
+from dlong.core.kinship import Kinship
+from dlong.core.null_model import ChromosomeUpdate, Estimates, NullModel, PersonScores
+from dlong.null.binomial_pql import LARGEST_VARIANCE, LogisticMixedModel, WorkingModel
+from dlong.null.binomial_slope import slope_scores
+from dlong.null.binomial_strata import score_strata
+from dlong.null.families import Families, split_diagonal
+from dlong.options.model import ModelOptions
+
+# A standard error this large, for one SD of a term, means that its estimate is infinite.
+SEPARATED_SE = 10.0
+
+
+def fit_binomial(
+    cohort: Cohort,
+    options: ModelOptions,
+    *,
+    kinship: Kinship | None = None,
+    predictions: Mapping[str, np.ndarray] | None = None,
+    with_slope: bool = False,
+) -> NullModel:
+    """Fit a trait with two values, of which the larger marks a case."""
+    if options.covariance not in ("intercept+serial", "intercept", "auto"):
+        raise InputError(
+            f"--covariance {options.covariance} is for quantitative traits. A binary trait has a "
+            "random intercept, and its tests allow for any other dependence between visits. "
+            "Leave --covariance out."
+        )
+    y, notes = _cases(cohort)
+    families = None if kinship is None else Families.of(kinship)
+    notes += families.notes() if families else []
+    related = families if families and families.has_relatives else None
+    solver = LogisticMixedModel(cohort, y, related, reml=options.method == "reml")
+    model = solver.fit()
+    features = np.column_stack([cohort.person_means(solver.X), np.log(cohort.visits)])
+    a, pairs = split_diagonal(model.A)
+    level = PersonScores(model.u, a, model.B, pairs, score_strata(model.u, features))
+    updates = {
+        chrom: update
+        for chrom, prediction in (predictions or {}).items()
+        if (update := _with_prediction(level, features, prediction))
+    }
+    return NullModel(
+        cohort=cohort,
+        response=y,
+        family="binomial",
+        transform="none",
+        effect_scale="log_odds",
+        estimates=_estimates(solver, model, options.method),
+        level=replace(level, chromosomes=updates),
+        slope=slope_scores(cohort, y, solver.X @ model.beta, solver.K) if with_slope else None,
+        notes=(*notes, *_notes(cohort, model, options)),
+    )
+
+
+def _cases(cohort: Cohort) -> tuple[np.ndarray, list[str]]:
+    values = np.unique(cohort.y)
+    if len(values) == 1:
+        raise InputError(
+            f"{cohort.trait} is {values[0]:g} at all {cohort.n_obs:,} analysed visits. "
+            "A binary trait needs both cases and controls."
+        )
+    if len(values) > 2:
+        shown = ", ".join(f"{value:g}" for value in values[:4]) + ", ..." * (len(values) > 4)
+        raise InputError(
+            f"--family binomial needs two values, and {cohort.trait} has {len(values):,} "
+            f"({shown}). Recode it as 0 and 1 with missing values empty, or leave --family out."
+        )
+    y = (cohort.y == values[1]).astype(float)
+    n_cases = np.count_nonzero(cohort.person_sums(y))
+    return y, [
+        f"A case has the value {values[1]:g}, a control {values[0]:g}. "
+        f"{n_cases:,} of {cohort.n_people:,} people are a case at some visit."
+    ]
+
+
+def _with_prediction(
+    level: PersonScores, features: np.ndarray, prediction: np.ndarray
+) -> ChromosomeUpdate | None:
+    """Add a covariate to the working linear model. Return None if it is there already."""
+    prediction = prediction - prediction.mean()
+    weighted = level.times_A(prediction)
+    covariance = weighted - level.B @ (prediction @ level.B)
+    if (variance := prediction @ covariance) <= 1e-9 * (prediction @ weighted):
+        return None
+    u = level.u - covariance * (prediction @ level.u) / variance
+    b = covariance / math.sqrt(variance)
+    trace = level.a.sum() - np.vdot(level.B, level.B)
+    # What the prediction explains leaves the scores' variance. Effects keep their scale.
+    scale = (level.u @ level.u / trace) / (u @ u / (trace - b @ b))
+    strata = score_strata(u * scale, np.column_stack([features, prediction]))
+    return ChromosomeUpdate(u * scale, b, float(scale), strata)
+
+
+def _estimates(solver: LogisticMixedModel, model: WorkingModel, method: str) -> Estimates:
+    cohort = solver.cohort
+    se = np.linalg.norm(linalg.solve_triangular(model.L, solver.unscale.T, lower=True), axis=0)
+    repeated = cohort.n_obs > cohort.n_people
+    n_parameters = len(cohort.terms) + repeated + (solver.K is not None)
+    loglik = solver.laplace_loglik(model)
+    return Estimates(
+        covariance="intercept" if repeated else "independent",
+        method=method,
+        beta=dict(zip(cohort.terms, (solver.unscale @ model.beta).tolist(), strict=True)),
+        se=dict(zip(cohort.terms, se.tolist(), strict=True)),
+        loglik=loglik,
+        aic=2 * n_parameters - 2 * loglik,
+        bic=math.log(cohort.n_obs) * n_parameters - 2 * loglik,
+        converged=True,
+        sigma2_a=float(model.sigma2_a),
+        sigma2_g=float(model.sigma2_g),
+    )
+
+
+def _notes(cohort: Cohort, model: WorkingModel, options: ModelOptions) -> list[str]:
+    notes = []
+    if cohort.n_obs == cohort.n_people:
+        notes.append("Everybody has one visit, so the logistic model has no random intercept.")
+    elif options.covariance != "intercept":
+        notes.append("A binary trait is fitted with a random intercept, and no serial term.")
+    if cohort.n_obs > cohort.n_people and model.sigma2_a == 0:
+        notes.append("The estimate of sigma2_a is 0, on the boundary.")
+    if math.isclose(model.sigma2_a + model.sigma2_g, LARGEST_VARIANCE):
+        notes.append(
+            f"People so seldom change status that the variance between them is held at "
+            f"{LARGEST_VARIANCE:g}. Saddlepoint p-values allow for that; effect sizes are rough."
+        )
+    se = np.linalg.norm(np.linalg.inv(model.L), axis=0)
+    if separated := [cohort.terms[k] for k in np.flatnonzero(se > SEPARATED_SE) if k]:
+        notes.append(
+            f"No finite estimate exists for {', '.join(separated)}, as when a group has no cases "
+            "or no controls. Such a group adds nothing to the tests."
+        )
+    return notes

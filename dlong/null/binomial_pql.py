@@ -1,0 +1,219 @@
+"""Fit a logistic mixed model by penalized quasi-likelihood (Breslow and Clayton 1993).
+
+People's effects b have covariance ``Omega = sigma2_a I + sigma2_g K``. At the joint mode of beta
+and b, ``b = Omega u`` with u each person's sum of ``y - mu``. With D and H each person's sums of
+``w = mu (1 - mu)`` and ``w x``, the working linear model has ``A = (D^-1 + Omega)^-1`` and
+``B = (I - A Omega) H L^-T``, where ``L L'`` is the information about beta.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.optimize import brentq
+
+from dlong.core.cohort import Cohort
+from dlong.core.errors import InputError
+from dlong.core.jit import vector_kernel
+from dlong.null.families import Families
+
+# Where people never change status the variance has no finite estimate.
+LARGEST_VARIANCE = 64.0
+# On standardised columns. It stops a level without cases at a logit near -20.
+RIDGE = 1e-7
+# No step moves a person's effect further than this.
+LARGEST_STEP = 2.0
+MOST_STEPS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class WorkingModel:
+    """The linear model at the mode. `beta` and `L` are for the standardised columns."""
+
+    sigma2_a: float
+    sigma2_g: float
+    beta: np.ndarray
+    L: np.ndarray
+    u: np.ndarray
+    D: np.ndarray
+    A: sparse.csr_array
+    B: np.ndarray
+    penalized_loglik: float
+
+
+class LogisticMixedModel:
+    """Solve for the mode at given variances, and for the variances. Each solve starts warm."""
+
+    def __init__(
+        self, cohort: Cohort, y: np.ndarray, families: Families | None, reml: bool
+    ) -> None:
+        self.cohort, self.y, self.families, self.reml = cohort, y, families, reml
+        self.K = None if families is None else _relationships(families)
+        centre, spread = cohort.X.mean(axis=0), cohort.X.std(axis=0)
+        centre[0], spread[0] = 0, 1
+        self.X = np.ascontiguousarray((cohort.X - centre) / spread)
+        # Maps coefficients of the standardised columns to those of the user's.
+        self.unscale = np.diag(1 / spread)
+        self.unscale[0] -= centre / spread
+        self._beta, self._u = np.zeros(len(centre)), np.zeros(cohort.n_people)
+        self._beta[0] = math.log(y.mean() / (1 - y.mean()))
+        self._total = 0.0
+
+    def fit(self) -> WorkingModel:
+        """Estimate the variance components that the data identify."""
+        plain = self.mode(0.0, 0.0)
+        if np.all((self.X @ plain.beta > 0) == self.y):
+            raise self._separation()
+        repeated = self.cohort.n_obs > self.cohort.n_people
+        if self.K is None:
+            return self._best_total(0.0) if repeated else plain
+        if not repeated:
+            return self._best_total(1.0)
+        best = cache(self._best_total)
+
+        def excess(share: float) -> float:
+            # As ratios, so that the share is still found when the total is at its cap.
+            return self._excess(best(share), 1.0) - self._excess(best(share), 0.0)
+
+        if excess(0.0) <= 0:
+            return best(0.0)
+        return best(1.0 if excess(1.0) >= 0 else brentq(excess, 0, 1, xtol=1e-8))
+
+    def _best_total(self, share: float) -> WorkingModel:
+        """Find the total variance, of which `share` is genetic, at which u has its model size."""
+        latest: dict[float, WorkingModel] = {}
+
+        @cache
+        def excess(total: float) -> float:
+            latest.clear()
+            latest[total] = self.mode(total, share)
+            return self._excess(latest[total], share)
+
+        total = _root(excess, self._total or 0.5, first_factor=1.1 if self._total else 2.0)
+        return latest.get(total) or self.mode(total, share)
+
+    def _excess(self, model: WorkingModel, share: float) -> float:
+        """Return ``log(u'Ru / tr QR)``, for ``R = (1 - share) I + share K``."""
+        R = self._covariance(1 - share, share)
+        expected = model.A.multiply(R).sum() - self.reml * np.vdot(model.B, R @ model.B)
+        return math.log(model.u @ (R @ model.u) / expected)
+
+    def mode(self, total: float, share: float) -> WorkingModel:
+        """Maximise the penalized likelihood over beta and u by damped Newton steps."""
+        sigma2_a, sigma2_g = total * (1 - share), total * share
+        omega = self._covariance(sigma2_a, sigma2_g)
+        beta, u = self._beta, self._u * (min(self._total / total, 1) ** 0.5 if total else 1)
+        d_beta, d_u, reached = np.zeros_like(beta), np.zeros_like(u), -np.inf
+        for _ in range(MOST_STEPS):
+            b = omega @ u
+            loglik, r, D, H, g, gram = _sums(self.X, self.y, self.cohort.offsets, beta, b)
+            loglik -= (u @ b + RIDGE * beta @ beta) / 2
+            if loglik < reached - 1e-9 * abs(reached):
+                d_beta, d_u = d_beta / 2, d_u / 2
+                beta, u = beta - d_beta, u - d_u
+                continue
+            reached, A = loglik, self._information(D, sigma2_a, sigma2_g)
+            omega_H = omega @ H
+            TH, gap = H - A @ omega_H, r - u - A @ (omega @ (r - u))
+            L = linalg.cholesky(gram - omega_H.T @ TH + RIDGE * np.eye(len(g)), lower=True)
+            gradient = g - RIDGE * beta - gap @ omega_H
+            d_beta = linalg.cho_solve((L, True), gradient)
+            d_u = gap - TH @ d_beta
+            if gradient @ d_beta < 1e-14 and np.abs(d_u).max() < 1e-9:
+                self._beta, self._u, self._total = beta, u, total
+                B = TH @ linalg.solve_triangular(L, np.eye(len(g)), lower=True).T
+                return WorkingModel(sigma2_a, sigma2_g, beta, L, u + d_u, D, A, B, loglik)
+            damping = LARGEST_STEP / max(np.abs(omega @ d_u).max(), LARGEST_STEP)
+            d_beta, d_u = damping * d_beta, damping * d_u
+            beta, u = beta + d_beta, u + d_u
+        self._beta = beta
+        raise self._separation()
+
+    def laplace_loglik(self, model: WorkingModel) -> float:
+        """Approximate the likelihood at the estimates, which do not maximise it."""
+        inflation = 1 + model.sigma2_a * model.D
+        log_determinant = np.log(inflation).sum()
+        if self.families is not None:
+            nothing = np.zeros((len(inflation), 1))
+            log_determinant += self.families.whiten(model.D / inflation, model.sigma2_g, nothing)
+        return float(model.penalized_loglik - log_determinant / 2)
+
+    def _covariance(self, sigma2_a: float, sigma2_g: float) -> sparse.csr_array:
+        own = _diagonal(np.full(self.cohort.n_people, sigma2_a))
+        return own + sigma2_g * self.K if self.K is not None and sigma2_g else own
+
+    def _information(self, D: np.ndarray, sigma2_a: float, sigma2_g: float) -> sparse.csr_array:
+        d = D / (1 + sigma2_a * D)
+        if self.families is None or not sigma2_g:
+            return _diagonal(d)
+        return self.families.information(d, sigma2_g)
+
+    def _separation(self) -> InputError:
+        term = self.cohort.terms[1 + int(np.abs(self._beta[1:]).argmax())]
+        return InputError(
+            f"The covariates, {term} most of all, predict {self.cohort.trait} perfectly, so the "
+            "logistic model has no estimate. Leave out any covariate that defines the trait."
+        )
+
+
+def _root(excess: Callable[[float], float], start: float, first_factor: float) -> float:
+    """Bracket the variance at which `excess` turns negative, stepping from `start`, and refine."""
+    rising, factor, near = excess(start) > 0, first_factor, start
+    while near != (LARGEST_VARIANCE if rising else 0):
+        far = min(near * factor, LARGEST_VARIANCE) if rising else near / factor * (near > 0.1)
+        if (excess(far) > 0) != rising:
+            return brentq(excess, near, far, xtol=1e-10, rtol=1e-8)
+        near, factor = far, min(factor**2, 2.0)
+    return near
+
+
+def _diagonal(values: np.ndarray) -> sparse.csr_array:
+    places = np.arange(len(values) + 1)
+    return sparse.csr_array((values, places[:-1], places), shape=(len(values), len(values)))
+
+
+def _relationships(families: Families) -> sparse.csr_array:
+    rows, columns, values = [], [], []
+    for group in families.groups:
+        family, i, j = np.nonzero(group.K)
+        rows.append(group.members[family, i])
+        columns.append(group.members[family, j])
+        values.append(group.K[family, i, j])
+    places, n = (np.concatenate(rows), np.concatenate(columns)), len(families.diagonal)
+    return sparse.csr_array((np.concatenate(values), places), shape=(n, n))
+
+
+@vector_kernel
+def _sums(
+    X: np.ndarray, y: np.ndarray, offsets: np.ndarray, beta: np.ndarray, b: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the log-likelihood, people's sums of y - mu, w and w x, X'(y - mu) and X'WX."""
+    n, p = len(b), len(beta)
+    r, D, H, g, gram = np.zeros(n), np.zeros(n), np.zeros((n, p)), np.zeros(p), np.zeros((p, p))
+    # Rows of W^1/2 X go to BLAS a block at a time.
+    block, filled, loglik = np.zeros((512, p)), 0, 0.0
+    for i in range(n):
+        for visit in range(offsets[i], offsets[i + 1]):
+            eta = b[i]
+            for k in range(p):
+                eta += X[visit, k] * beta[k]
+            sign = 2 * y[visit] - 1
+            odds = math.exp(-abs(eta))
+            likelier = 1 / (1 + odds)
+            loglik += math.log(likelier) + min(sign * eta, 0.0)
+            residual = sign * (odds * likelier if sign * eta > 0 else likelier)
+            root = math.sqrt(odds) * likelier
+            r[i] += residual
+            D[i] += root * root
+            for k in range(p):
+                block[filled, k] = root * X[visit, k]
+                H[i, k] += root * block[filled, k]
+                g[k] += residual * X[visit, k]
+            filled += 1
+            if filled == len(block) or visit == len(y) - 1:
+                gram += block[:filled].T @ block[:filled]
+                filled = 0
+    return loglik, r, D, H, g, gram
