@@ -1,0 +1,1 @@
+"""Run the graph on a `distributed` cluster."""

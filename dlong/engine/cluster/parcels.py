@@ -1,0 +1,50 @@
+"""What travels to the workers and back."""
+
+import pickle
+import threading
+from typing import Any
+
+import cloudpickle
+
+from dlong.core.errors import InputError
+from dlong.engine.resources import one_blas_thread
+
+
+class Parcel:
+    """An object that travels as bytes, and is unpacked once in each process that needs it.
+
+    Dask can neither look inside it nor print it to a log, and what tasks cache on the object
+    stays on their worker. Dask also takes it for small, so it spreads tasks over all workers
+    and does not pile them on the first to hold the null model.
+    """
+
+    def __init__(self, content: Any) -> None:
+        self.__setstate__(cloudpickle.dumps(content, protocol=5))
+
+    def __getstate__(self) -> bytes:
+        return self._packed
+
+    def __setstate__(self, packed: bytes) -> None:
+        self._packed = packed
+        self._unpacked: list[Any] = []
+        self._guard = threading.Lock()
+
+    def open(self) -> Any:
+        with self._guard:
+            if not self._unpacked:
+                self._unpacked.append(pickle.loads(self._packed))
+        return self._unpacked[0]
+
+
+def hold(parcel: Parcel) -> Parcel:
+    """Make a graph key that, unlike scattered data, outlives the loss of every worker."""
+    return parcel
+
+
+def run_task(item: Parcel, function: Parcel, shared: Parcel) -> Parcel:
+    """Return the result and the refusal, one of them None. A worker would log a raised one."""
+    try:
+        with one_blas_thread():
+            return Parcel((function.open()(shared.open(), item.open()), None))
+    except InputError as refusal:
+        return Parcel((None, refusal))
