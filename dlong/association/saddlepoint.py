@@ -25,11 +25,18 @@ EDGE = 0.999
 
 
 class Tails(NamedTuple):
-    """For each column c: ``c'x``, its variance ``K''(0)``, and the log of its two-sided p-value."""
+    """For each column c: ``c'x``, its variance ``K''(0)``, and the log of its two-sided p-value.
+
+    On request, `tilt` is the t for which ``exp(t c'x)`` times the null distribution best explains
+    the score, and `information` is its inverse variance. For the scores of a logistic model, t is
+    a log odds ratio.
+    """
 
     score: np.ndarray
     variance: np.ndarray
     log_p: np.ndarray
+    tilt: np.ndarray
+    information: np.ndarray
 
 
 class ScoreDistribution:
@@ -51,9 +58,14 @@ class ScoreDistribution:
         # Row 2s describes stratum s for t >= 0, and row 2s + 1 its mirror image.
         self._splines = np.array([_spline(sign * x, p) for x, p in atoms for sign in (1, -1)])
 
-    def tails(self, offsets: np.ndarray, person: np.ndarray, value: np.ndarray) -> Tails:
-        """Test sparse columns: int64 offsets, int32 people (once in a column), float64 values."""
-        table = self._splines, self._scales, self.sizes
+    def tails(
+        self, offsets: np.ndarray, person: np.ndarray, value: np.ndarray, prior_sd: float = 0.0
+    ) -> Tails:
+        """Test sparse columns: int64 offsets, int32 people (once in a column), float64 values.
+
+        A positive `prior_sd` asks for tilts, under a normal prior on the largest ``c_i t``.
+        """
+        table = self._splines, self._scales, self.sizes, prior_sd
         return Tails(*_tails(offsets, person, value, self.x, self.stratum, *table))
 
     def log_p(self, c: np.ndarray) -> float:
@@ -105,18 +117,20 @@ def _tails(
     splines: np.ndarray,
     scales: np.ndarray,
     sizes: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    prior_sd: float,
+) -> np.ndarray:
     n_columns, capacity = len(offsets) - 1, len(sizes) * (2 * WEIGHT_BINS + 1)
-    score, variance, log_p = np.zeros(n_columns), np.zeros(n_columns), np.zeros(n_columns)
+    results = np.zeros((5, n_columns))
     # K is a sum of terms: `count` people of one stratum (later, spline row) with one weight.
     row, weight, count = np.empty(capacity, np.int64), np.empty(capacity), np.empty(capacity)
     for j in range(n_columns):
         people, values = person[offsets[j] : offsets[j + 1]], value[offsets[j] : offsets[j + 1]]
-        n = 0
+        n, score, variance, largest = 0, 0.0, 0.0, 1e-300
         for e in range(len(people)):
-            score[j] += values[e] * x[people[e]]
+            score += values[e] * x[people[e]]
+            largest = max(largest, abs(values[e]))
         if len(people) > capacity // 4:
-            n = _bin_terms(people, values, stratum, len(sizes), row, weight, count)
+            n = _bin_terms(people, values, largest, stratum, len(sizes), row, weight, count)
         else:
             for e in range(len(people)):
                 n = _add_term(stratum[people[e]], values[e], n, row, weight, count)
@@ -124,13 +138,18 @@ def _tails(
             n = _centre_terms(sizes, n, row, weight, count)
         for i in range(n):
             s = row[i]
-            row[i] = 2 * s + ((weight[i] < 0) != (score[j] < 0))
+            row[i] = 2 * s + ((weight[i] < 0) != (score < 0))
             weight[i] = abs(weight[i]) * scales[s]
-            variance[j] += count[i] * weight[i] ** 2 * 2 * splines[row[i], 0, 2]
-        if variance[j] > 0:
-            terms = row[:n], weight[:n], count[:n]
-            log_p[j] = _two_sided(abs(score[j]), variance[j], splines, *terms)
-    return score, variance, log_p
+            variance += count[i] * weight[i] ** 2 * 2 * splines[row[i], 0, 2]
+        results[0, j], results[1, j] = score, variance
+        terms = splines, row[:n], weight[:n], count[:n]
+        if variance > 0 and prior_sd > 0:
+            ridge = (largest / prior_sd) ** 2
+            t, _, k2 = _saddle(max(abs(score), 1e-9 * math.sqrt(variance)), variance, ridge, *terms)
+            results[3, j], results[4, j] = math.copysign(t, score), k2
+        if variance > 0:
+            results[2, j] = _two_sided(abs(score), variance, *terms)
+    return results
 
 
 @kernel
@@ -149,6 +168,7 @@ def _add_term(
 def _bin_terms(
     people: np.ndarray,
     values: np.ndarray,
+    largest: float,
     stratum: np.ndarray,
     n_strata: int,
     row: np.ndarray,
@@ -156,9 +176,6 @@ def _bin_terms(
     count: np.ndarray,
 ) -> int:
     """Replace each bin by one term with the same sum and sum of squares; exact for hard calls."""
-    largest = 1e-300
-    for value in values:
-        largest = max(largest, abs(value))
     per_unit = WEIGHT_BINS * (1 - 1e-9) / largest
     sums = np.zeros((n_strata, 2 * WEIGHT_BINS, 2))
     for e in range(len(people)):
@@ -227,9 +244,29 @@ def _upper_tail(
     count: np.ndarray,
 ) -> float:
     """Return log P(sum >= s) by Barndorff-Nielsen's formula, capped by Chernoff's bound."""
-    t, low, high = s / variance, 0.0, np.inf
+    t, k0, k2 = _saddle(s, variance, 0.0, splines, row, weight, count)
+    rate = max(t * s - k0, 1e-300)
+    w, v = math.sqrt(2 * rate), t * math.sqrt(max(k2, 1e-300))
+    z = w + math.log(v / w) / w
+    if z < 35:
+        return min(math.log(math.erfc(z / math.sqrt(2)) / 2), -rate)
+    return min(-(z**2) / 2 - math.log(z * math.sqrt(2 * math.pi)) - 1 / z**2, -rate)
+
+
+@kernel
+def _saddle(
+    s: float,
+    variance: float,
+    ridge: float,
+    splines: np.ndarray,
+    row: np.ndarray,
+    weight: np.ndarray,
+    count: np.ndarray,
+) -> tuple[float, float, float]:
+    """Solve ``K'(t) + ridge t = s`` for a positive s. Return t, K(t) and ``K''(t) + ridge``."""
+    t, low, high = s / (variance + ridge), 0.0, np.inf
     for _ in range(100):
-        k0 = k1 = k2 = 0.0
+        k0, k1, k2 = 0.0, ridge * t, ridge
         for i in range(len(row)):
             at = weight[i] * t
             cell = min(int((CELLS + 1) * at / (at + HALF_WAY)), CELLS)
@@ -247,9 +284,4 @@ def _upper_tail(
         t += k1 / k2 * math.log(s / k1)
         if not low < t < min(high, 8 * low if low else high):
             t = min((low + high) / 2, 8 * low) if low else high / 4
-    rate = max(t * s - k0, 1e-300)
-    w, v = math.sqrt(2 * rate), t * math.sqrt(max(k2, 1e-300))
-    z = w + math.log(v / w) / w
-    if z < 35:
-        return min(math.log(math.erfc(z / math.sqrt(2)) / 2), -rate)
-    return min(-(z**2) / 2 - math.log(z * math.sqrt(2 * math.pi)) - 1 / z**2, -rate)
+    return t, k0, k2

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dlong.association.binary import SaddlepointTails
 from dlong.association.combine import cauchy
 from dlong.association.scores import COLLINEAR, RegionScores
 from dlong.association.skato import skato_log_p
@@ -27,6 +28,10 @@ class NormalTails:
         """Test ``weights @ S``, whose variance is given and positive."""
         return float(normal_log_p(weights @ self.scores.S / math.sqrt(variance)))
 
+    def effect(self, weights: np.ndarray, variance: float) -> tuple[float, float]:
+        """Return the effect of a unit of that burden, and its standard error."""
+        return float(weights @ self.scores.S) / variance, variance**-0.5
+
     def variants(self, chosen: np.ndarray) -> np.ndarray:
         """Test each of these informative variants alone."""
         return normal_log_p(self.scores.S[chosen] / np.sqrt(self.scores.variance[chosen]))
@@ -45,8 +50,11 @@ class NormalTails:
         return skato_log_p(mixture, len(self.scores), q_kernel, q_burden)
 
 
-def tails_for(scores: RegionScores, weights: np.ndarray) -> NormalTails:
-    return NormalTails(scores, weights)
+Tails = NormalTails | SaddlepointTails
+
+
+def tails_for(scores: RegionScores, weights: np.ndarray) -> Tails:
+    return (NormalTails if scores.people.strata is None else SaddlepointTails)(scores, weights)
 
 
 def run_tests(
@@ -71,13 +79,13 @@ def run_tests(
     if "lbt" in tests:
         burden = weights if burden_weights is None else burden_weights * informative
         if variance := burden_variance(scores, burden):
-            score = float(burden @ scores.S)
-            row |= {"q_lbt": score**2, "beta_lbt": score / variance, "se_lbt": variance**-0.5}
+            row["q_lbt"] = float(burden @ scores.S) ** 2
+            row["beta_lbt"], row["se_lbt"] = tails.effect(burden, variance)
             log_p["lbt"] = tails.burden(burden, variance)
         else:
             row["status"] = "burden_collinear"
         if variance := burden_variance(scores, informative.astype(float)):
-            row |= {"beta_allele": informative @ scores.S / variance, "se_allele": variance**-0.5}
+            row["beta_allele"], row["se_allele"] = tails.effect(informative.astype(float), variance)
     if "omnibus" in tests:
         log_p["omnibus"] = cauchy([log_p[test] for test in ("lskat", "lbt") if test in log_p])
     if "skato" in tests and burden_variance(scores, weights):
@@ -93,7 +101,7 @@ def burden_variance(scores: RegionScores, weights: np.ndarray) -> float:
     return variance if variance > COLLINEAR * (weights**2 @ scores.unadjusted) else 0.0
 
 
-def _acatv_parts(tails: NormalTails) -> tuple[np.ndarray, np.ndarray] | None:
+def _acatv_parts(tails: Tails) -> tuple[np.ndarray, np.ndarray] | None:
     """Return the log p-values that ACAT-V combines, and their weights."""
     scores, weights = tails.scores, tails.weights
     pooled = (weights != 0) & (scores.mac <= ACATV_BURDEN_MAC)

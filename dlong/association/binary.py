@@ -1,0 +1,190 @@
+"""Tests for a binary trait, whose scores are far from normal.
+
+Each genotype column c becomes the normal deviate z that has its saddlepoint p-value, and gets
+the variance ``d = f sum c_i^2 var(x_i)``. The share ``f = c'Qc / sum c_i^2 a_i`` carries over what
+covariates and relatives do to the model's variance. The kernel statistic is ``sum d z^2``.
+"""
+
+import math
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy.special import ndtri_exp
+
+from dlong.association.saddlepoint import ScoreDistribution
+from dlong.association.scores import COLLINEAR, RegionScores, region_scores
+from dlong.association.skato import skato_log_p
+from dlong.association.spectrum import exact_mixture
+from dlong.association.tail import Mixture, normal_log_p
+from dlong.core.jit import kernel
+from dlong.core.minor_alleles import MinorAlleles
+from dlong.core.null_model import PersonScores, ScoreStrata
+
+# The kernel pools variants up to this minor allele count: alone, their scores are too discrete.
+POOLED_MAC = 10
+# Of the log odds of the heaviest carrier. It keeps the effect finite when no carrier is a case.
+EFFECT_PRIOR_SD = 4.0
+
+Columns = tuple[np.ndarray, np.ndarray, np.ndarray]
+_distributions: WeakKeyDictionary[ScoreStrata, ScoreDistribution] = WeakKeyDictionary()
+
+
+class Deviates(NamedTuple):
+    """For each column: z, its score's variance d, and on request the log odds with their SE."""
+
+    z: np.ndarray
+    variance: np.ndarray
+    effect: np.ndarray
+    se: np.ndarray
+
+
+def deviates(
+    people: PersonScores, columns: Columns, model_variance: np.ndarray, prior_sd: float = 0.0
+) -> Deviates:
+    """Calibrate sparse columns (offsets, person, value), whose ``c'Qc`` is given."""
+    assert people.strata is not None
+    if (scores := _distributions.get(people.strata)) is None:
+        scores = ScoreDistribution(people.strata.residual, people.strata.stratum)
+        _distributions[people.strata] = scores
+    tails = scores.tails(*columns, prior_sd)
+    modelled, observed = _independent_variances(
+        *columns, people.a, scores.stratum, scores.variances
+    )
+    variance = _ratio(model_variance * observed, modelled)
+    # Rescaling z, not the score, cannot push a score beyond what its carriers could give.
+    gain = _ratio(tails.variance, variance)
+    z = -ndtri_exp(tails.log_p - math.log(2)) * np.sqrt(gain) * np.sign(tails.score)
+    return Deviates(z, variance, tails.tilt * gain, np.sqrt(_ratio(gain, tails.information)))
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    return np.divide(top, bottom, out=np.zeros(len(top)), where=bottom > 0)
+
+
+class SaddlepointTails:
+    """Natural logarithms of p-values, with the methods of `suite.NormalTails`."""
+
+    def __init__(self, scores: RegionScores, weights: np.ndarray) -> None:
+        self.scores, self.weights = scores, weights
+        self.method = "saddlepoint+lanczos" if scores.is_large else "saddlepoint"
+        self._burdens: dict[bytes, Deviates] = {}
+        self._kernel: tuple[float, Mixture] | None = None
+        self._n_columns = 0
+
+    def burden(self, weights: np.ndarray, variance: float) -> float:
+        return float(normal_log_p(self._burden(weights, variance).z[0]))
+
+    def effect(self, weights: np.ndarray, variance: float) -> tuple[float, float]:
+        """Estimate log odds by tilting: score over variance overshoots where cases are rare."""
+        burden = self._burden(weights, variance)
+        return float(burden.effect[0]), float(burden.se[0] or math.nan)
+
+    def variants(self, chosen: np.ndarray) -> np.ndarray:
+        alleles = self.scores.alleles.take(chosen)
+        found = deviates(self.scores.people, _columns(alleles), self.scores.variance[chosen])
+        return normal_log_p(found.z)
+
+    def kernel(self) -> tuple[float, Mixture]:
+        if self._kernel is None:
+            self._kernel = self._pooled_kernel()
+        return self._kernel
+
+    def skato(self) -> float:
+        q_kernel, mixture = self.kernel()
+        z = self._burden(self.weights, self.weights @ self.scores.times(self.weights)).z[0]
+        # The mixture's first coordinate is the burden over the root of the number of columns.
+        q_burden = z**2 * self._n_columns * mixture.diagonal[0]
+        return skato_log_p(mixture, self._n_columns, q_kernel, q_burden) if q_kernel else 0.0
+
+    def _burden(self, weights: np.ndarray, variance: float) -> Deviates:
+        if (key := weights.tobytes()) not in self._burdens:
+            column = self._sum_of_variants(weights)
+            self._burdens[key] = deviates(
+                self.scores.people, column, np.array([variance]), EFFECT_PRIOR_SD
+            )
+        return self._burdens[key]
+
+    def _sum_of_variants(self, weights: np.ndarray) -> Columns:
+        everything = np.array([0, len(weights)])
+        n_people = len(self.scores.people.u)
+        return weighted_sums(*_columns(self.scores.alleles), weights, everything, n_people)
+
+    def _pooled_kernel(self) -> tuple[float, Mixture]:
+        """The first column pools the rarest variants; it is empty if there are none."""
+        scores, weights = self.scores, self.weights
+        pooled = weights * (scores.mac <= POOLED_MAC)
+        single = np.flatnonzero(weights != pooled)
+        with_pooled = scores.times(pooled)
+        variance = np.append(pooled @ with_pooled, scores.variance[single])
+        offsets, person, dose = self._sum_of_variants(pooled)
+        # Only the entries of these alleles are read, so the pool borrows placeholder counts.
+        pool = MinorAlleles(offsets, person, dose, dose > 0, *np.zeros((3, 1)), np.zeros(1, bool))
+        alleles = MinorAlleles.concatenate([pool, scores.alleles.take(single)])
+        found = deviates(scores.people, _columns(alleles), variance)
+        weight = np.append(variance[0] > COLLINEAR * pooled**2 @ scores.unadjusted, weights[single])
+        scale = weight * np.sqrt(_ratio(found.variance, variance))
+        self._n_columns = len(scale)
+        q = float(weight**2 @ (found.variance * found.z**2))
+        if scores.is_large:
+            return q, region_scores(alleles, scores.people).mixture(scale)
+        V = np.empty((len(scale), len(scale)))
+        V[0] = V[:, 0] = np.append(variance[0], with_pooled[single])
+        V[1:, 1:] = scores.V[np.ix_(single, single)]
+        return q, exact_mixture(V, scale)
+
+
+def _columns(alleles: MinorAlleles) -> Columns:
+    return alleles.offsets, alleles.person, alleles.dose
+
+
+@kernel
+def weighted_sums(
+    offsets: np.ndarray,
+    person: np.ndarray,
+    dose: np.ndarray,
+    weights: np.ndarray,
+    groups: np.ndarray,
+    n_people: int,
+) -> Columns:
+    """Sum weighted columns ``groups[g]:groups[g + 1]`` into one that lists each person once."""
+    starts = np.zeros(len(groups), np.int64)
+    capacity = min(len(person), n_people * (len(groups) - 1))
+    people, sums, at = np.empty(capacity, np.int32), np.empty(capacity), 0
+    for g in range(len(groups) - 1):
+        # A hash table of the people seen, so that a rare gene costs nothing for the others.
+        size = 2
+        while size < min(2 * (offsets[groups[g + 1]] - offsets[groups[g]]), n_people):
+            size *= 2
+        place = np.full(size, -1, np.int64)
+        for j in range(groups[g], groups[g + 1]):
+            if weights[j] == 0:
+                continue
+            for e in range(offsets[j], offsets[j + 1]):
+                slot = person[e] & (size - 1)
+                while place[slot] >= 0 and people[place[slot]] != person[e]:
+                    slot = (slot + 1) & (size - 1)
+                if place[slot] < 0:
+                    place[slot], people[at], sums[at] = at, person[e], 0.0
+                    at += 1
+                sums[place[slot]] += weights[j] * dose[e]
+        starts[g + 1] = at
+    return starts, people[:at], sums[:at]
+
+
+@kernel
+def _independent_variances(
+    offsets: np.ndarray,
+    person: np.ndarray,
+    value: np.ndarray,
+    a: np.ndarray,
+    stratum: np.ndarray,
+    variances: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each score's variance if people were independent: by the model, and as observed."""
+    modelled, observed = np.zeros(len(offsets) - 1), np.zeros(len(offsets) - 1)
+    for j in range(len(modelled)):
+        for e in range(offsets[j], offsets[j + 1]):
+            modelled[j] += value[e] ** 2 * a[person[e]]
+            observed[j] += value[e] ** 2 * variances[stratum[person[e]]]
+    return modelled, observed
