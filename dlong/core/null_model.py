@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from dlong.core.cohort import Cohort
+from dlong.core.kinship import Kinship
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +127,8 @@ class NullModel:
         What the fit found that a reader should know, such as an optimum on the boundary.
     identity
         A digest of the data and options that gave this model.
+    kinship
+        The related pairs that the model was given.
     """
 
     cohort: Cohort = field(repr=False)
@@ -138,6 +141,7 @@ class NullModel:
     slope: PersonScores | None = field(default=None, repr=False)
     notes: tuple[str, ...] = ()
     identity: str = field(default="", repr=False)
+    kinship: Kinship | None = field(default=None, repr=False)
 
     @property
     def trait(self) -> str:
