@@ -1,0 +1,45 @@
+"""Scores from one value a person, as a cross-sectional study would analyse the trait."""
+
+import numpy as np
+
+from dlong.core.cohort import Cohort
+from dlong.core.null_model import NullModel, PersonScores
+from dlong.null.checks import check_residual, check_size
+from dlong.null.design import Design
+from dlong.null.families import Families
+from dlong.null.ranks import normal_response, normal_scores
+from dlong.null.resemblance import related_scores
+from dlong.null.scores import rescaled
+from dlong.null.threads import one_thread
+from dlong.null.visits import gaps, merge_visits, select_visits
+
+
+def average_scores(model: NullModel) -> PersonScores:
+    """Regress each person's mean of the trait on their means of the covariates."""
+    return _scores_of_means(model, model.cohort)
+
+
+def baseline_scores(model: NullModel) -> PersonScores:
+    """Regress each person's first value on their first covariates. Tied visits are averaged."""
+    cohort = model.cohort
+    moment = np.cumsum(gaps(cohort) > 0)
+    is_first = moment == np.repeat(moment[cohort.offsets[:-1]], cohort.visits)
+    return _scores_of_means(model, select_visits(cohort, is_first))
+
+
+def _scores_of_means(model: NullModel, cohort: Cohort) -> PersonScores:
+    """Use the model's transform and kinship, but not its polygenic predictions."""
+    with one_thread():
+        design = Design.of(merge_visits(cohort, cohort.offsets[:-1]))
+        check_size(design)
+        check_residual(design)
+        rank, n = model.transform == "rank", cohort.n_people
+        y = normal_response(design, design.cohort.y) if rank else design.cohort.y
+        residual, F = design.least_squares(y)[1], design.static / np.sqrt(n)
+        families = None if model.kinship is None else Families.of(model.kinship)
+        if families and families.has_relatives:
+            scores = related_scores(residual, np.ones(n), F, families)
+        else:
+            variance = residual @ residual / (n - design.n_terms)
+            scores = rescaled(PersonScores(residual, np.ones(n), F), variance)
+        return normal_scores(scores, model.cohort.visits, design.static) if rank else scores

@@ -1,0 +1,139 @@
+"""The mean model, in a basis that is well conditioned whatever the covariates' scales."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from dlong.core.cohort import Cohort
+
+# A column is redundant if the earlier ones leave less than this share of its spread.
+REDUNDANT = 1e-11
+# A spread below this share of a column's mean is rounding.
+ROUNDING = 1e-14
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """An orthogonal basis Q of X, with a mean square of 1 over the visits.
+
+    Attributes
+    ----------
+    static
+        The columns that are constant within people, shape (people, s). The first is 1.
+    varying
+        The others, shape (visits, v). Functions of time come last.
+    terms, R
+        ``X[:, terms] = Q R``, with R upper triangular. Redundant terms are left out.
+    """
+
+    cohort: Cohort
+    static: np.ndarray
+    varying: np.ndarray
+    terms: np.ndarray
+    R: np.ndarray
+
+    @classmethod
+    def of(cls, cohort: Cohort) -> "Design":
+        X, varies = cohort.X, varies_within_people(cohort, cohort.X)
+        share = cohort.visits / cohort.n_obs
+
+        static_terms = np.flatnonzero(~varies)[1:]
+        values = X[cohort.offsets[:-1]][:, static_terms]
+        mean = share @ values
+        values -= mean
+        floor = _floor(np.sqrt(share @ values**2), mean)
+        kept, R_static = _triangle(values * np.sqrt(share)[:, None], floor)
+        static = np.column_stack([np.ones(len(share)), values[:, kept] @ _inverse(R_static)])
+        static_terms, static_mean = static_terms[kept], mean[kept]
+
+        is_time = np.isin(cohort.terms, cohort.time_terms)
+        terms = np.r_[np.flatnonzero(varies & ~is_time), np.flatnonzero(varies & is_time)]
+        values = np.ascontiguousarray(X[:, terms].T)
+        mean = values.mean(axis=1)
+        values -= mean[:, None]
+        floor = _floor(np.sqrt(np.einsum("ij,ij->i", values, values) / cohort.n_obs), mean)
+        shared = static.T @ cohort.person_sums(values.T) / cohort.n_obs
+        values -= np.repeat(shared.T @ static.T, cohort.visits, axis=1)
+        shared[0] += mean
+        kept, R_varying = _triangle(values.T / np.sqrt(cohort.n_obs), floor)
+        varying = values[kept].T @ _inverse(R_varying)
+
+        R = linalg.block_diag(1.0, R_static, R_varying)
+        s = static.shape[1]
+        R[0, 1:s], R[:s, s:] = static_mean, shared[:, kept]
+        return cls(cohort, static, varying, np.r_[0, static_terms, terms[kept]], R)
+
+    @property
+    def n_terms(self) -> int:
+        return len(self.terms)
+
+    @cached_property
+    def person_means(self) -> np.ndarray:
+        """Each person's mean of Q, shape (people, terms)."""
+        return np.column_stack([self.static, self.cohort.person_means(self.varying)])
+
+    @property
+    def is_time(self) -> np.ndarray:
+        """Which columns of Q the functions of time added."""
+        return np.isin(self.cohort.terms, self.cohort.time_terms)[self.terms]
+
+    def least_squares(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the coefficients of y on Q, and its residual."""
+        cohort, mean = self.cohort, y.mean()
+        residual = y - mean
+        static = cohort.person_sums(residual) @ self.static / len(y)
+        varying = residual @ self.varying / len(y)
+        residual -= np.repeat(self.static @ static, cohort.visits)
+        residual -= self.varying @ varying
+        static[0] += mean
+        return np.r_[static, varying], residual
+
+    def has_time(self) -> bool:
+        """Say whether the mean follows time, under any name."""
+        time = self.cohort.time
+        return (
+            bool(self.cohort.time_terms) or self.least_squares(time)[1].std() <= 1e-8 * time.std()
+        )
+
+
+def varies_within_people(cohort: Cohort, values: np.ndarray) -> np.ndarray:
+    """Say for each column of `values`, (visits, k), whether it changes within anybody."""
+    changed = values[1:] != values[:-1]
+    changed[cohort.offsets[1:-1] - 1] = False
+    return changed.any(axis=0)
+
+
+def with_term(cohort: Cohort, name: str, values: np.ndarray) -> Cohort:
+    """Add a column to the mean model."""
+    while name in cohort.terms:
+        name += "_"
+    return replace(cohort, X=np.column_stack([cohort.X, values]), terms=(*cohort.terms, name))
+
+
+def with_time(cohort: Cohort) -> Cohort:
+    """Add time to the mean model."""
+    cohort = with_term(cohort, cohort.time_name, cohort.time)
+    return replace(cohort, time_terms=(*cohort.time_terms, cohort.terms[-1]))
+
+
+def _floor(spread: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    return REDUNDANT * spread + ROUNDING * np.abs(mean)
+
+
+def _triangle(values: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the columns that add more than their `floor` to the earlier ones, and their R."""
+    kept = np.arange(values.shape[1])
+    if not len(kept):
+        return kept, np.empty((0, 0))
+    R = np.zeros((len(kept), len(kept)))
+    R[: len(values)] = np.linalg.qr(values, mode="r")
+    while (redundant := np.abs(np.diagonal(R)) <= floor[kept]).any():
+        first = np.argmax(redundant)
+        kept, R = np.delete(kept, first), np.linalg.qr(np.delete(R, first, axis=1), mode="r")
+    return kept, R * np.sign(np.diagonal(R))[:, None]
+
+
+def _inverse(R: np.ndarray) -> np.ndarray:
+    return linalg.lapack.dtrtri(R)[0] if len(R) else R

@@ -1,0 +1,127 @@
+"""The null model of a quantitative trait."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from dlong.core.cohort import Cohort
+from dlong.core.errors import InputError
+from dlong.core.kinship import Kinship
+from dlong.core.null_model import NullModel, PersonScores
+from dlong.null import polygenic
+from dlong.null.checks import check_residual, check_size, check_values
+from dlong.null.design import Design, varies_within_people, with_time
+from dlong.null.families import Families
+from dlong.null.mixed_model import MixedModel, fit_mixed_model
+from dlong.null.ranks import normal_response, normal_scores
+from dlong.null.scores import level_scores, rescaled
+from dlong.null.slopes import slope_scores
+from dlong.null.visits import gaps, merge_visits
+from dlong.options.model import ModelOptions
+
+
+def fit_gaussian(
+    cohort: Cohort,
+    options: ModelOptions,
+    *,
+    kinship: Kinship | None,
+    predictions: Mapping[str, np.ndarray] | None,
+    with_slope: bool,
+) -> NullModel:
+    """See `fit_null`."""
+    check_values(cohort)
+    families = None if kinship is None else Families.of(kinship)
+    notes = families.notes() if families else []
+    families = families if families and families.has_relatives else None
+    design = Design.of(cohort)
+    if with_slope and not design.has_time():
+        design = Design.of(cohort := with_time(cohort))
+        notes.append(f"{cohort.time_name} was added to the mean model, for gene by time.")
+    rank = options.transform == "rank"
+
+    for starts, reason in _mergers(cohort):
+        if len(starts) < cohort.n_obs:
+            design = Design.of(merge_visits(cohort, starts))
+        check_size(design)
+        check_residual(design)
+        y = normal_response(design, design.cohort.y) if rank else design.cohort.y
+        fitted = polygenic.with_mean_prediction(design, predictions) if predictions else design
+        if predictions:
+            check_residual(fitted)
+        model = fit_mixed_model(fitted, y, options, families, with_slope)
+        if not model.is_degenerate or len(starts) == cohort.n_people:
+            notes += [reason] if reason else []
+            break
+
+    estimates = model.estimates()
+    if redundant := [term for term in cohort.terms if term not in estimates.beta]:
+        notes.append(f"The other terms determine {', '.join(redundant)}, which got no estimate.")
+    level, slope = _scores(model, design, cohort.visits, predictions or {}, rank)
+    if with_slope and slope is None:
+        raise InputError(
+            f"Too few people have values of {cohort.trait} that change between two times for "
+            "gene by time to be tested. Leave time out of --tests."
+        )
+    return NullModel(
+        cohort=cohort,
+        response=np.repeat(y, np.diff(starts, append=cohort.n_obs)) if len(y) < cohort.n_obs else y,
+        family="gaussian",
+        transform=options.transform,
+        effect_scale="rank_normal" if rank else "trait",
+        estimates=estimates,
+        level=level,
+        slope=slope,
+        notes=(*notes, *model.notes()),
+    )
+
+
+def _mergers(cohort: Cohort) -> list[tuple[np.ndarray, str]]:
+    """List the ways to merge visits, finest first, as each run's start and a reason.
+
+    Values that repeat exactly make the likelihood unbounded, and the variances too small.
+    """
+    people, y = cohort.offsets[:-1], cohort.y
+    means = "so the model was fitted to each person's mean."
+    if cohort.n_obs > cohort.n_people and not varies_within_people(cohort, y[:, None])[0]:
+        return [(people, f"{cohort.trait} never changes within a person, {means}")]
+    last = people, f"The model fits every change of {cohort.trait} within people exactly, {means}"
+    is_tie = gaps(cohort) == 0
+    ties = np.flatnonzero(is_tie)
+    if len(ties) and np.array_equal(y[ties], y[ties - 1]):
+        reason = f"{len(ties):,} visits repeat a value at the same time, and were counted once."
+        return [(np.flatnonzero(~is_tie), reason), last]
+    return [(np.arange(cohort.n_obs), ""), last]
+
+
+def _scores(
+    fitted: MixedModel,
+    design: Design,
+    visits: np.ndarray,
+    predictions: Mapping[str, np.ndarray],
+    rank: bool,
+) -> tuple[PersonScores, PersonScores | None]:
+    """Return the level and slope scores. `design` lacks the mean prediction."""
+
+    def finish(scores: PersonScores, *covariates: np.ndarray) -> PersonScores:
+        if not rank:
+            return scores
+        return normal_scores(scores, visits, np.column_stack([design.person_means, *covariates]))
+
+    model = fitted.with_design(design) if predictions else fitted
+    level, slope = level_scores(model), None
+    if model.structure.slope and design.has_time():
+        slope = slope_scores(model, level, rank)
+    if not predictions:
+        return finish(level), slope
+
+    target = polygenic.dispersion(level_scores(fitted))
+    level = rescaled(level, polygenic.dispersion(level) / target)
+    updates = polygenic.chromosome_updates(level, predictions, target, finish)
+    level = replace(finish(level), chromosomes=updates)
+    if slope is not None:
+        target = polygenic.dispersion(slope)
+        slope = replace(
+            slope, chromosomes=polygenic.chromosome_updates(slope, predictions, target, finish)
+        )
+    return level, slope

@@ -1,0 +1,163 @@
+"""The REML or ML likelihood, with the mean and the overall scale profiled out.
+
+The covariance is built in three layers, each cheaper than the one before: serial correlation
+and noise over visits (W), random effects over people, and a genetic effect over families.
+All are relative to the scale ``sigma2_r + sigma2_e``.
+
+A point x has six coordinates. The first four are the arcsinh of standard deviations, so that a
+variance of 0 is an ordinary point with no constraint, and a large one moves on a log scale.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import numpy as np
+from scipy import linalg
+
+from dlong.null.design import Design
+from dlong.null.families import Families
+from dlong.null.kalman import filter_columns
+from dlong.null.visits import gaps
+
+# A Cholesky factor of the intercept and slope; the genetic SD; an angle whose squared sine is
+# the share of noise in W; and the logarithm of -log phi.
+INTERCEPT, SHARED_SLOPE, OWN_SLOPE, GENETIC, NOISE, LOG_RATE = range(6)
+ALL_NOISE = np.pi / 2
+# Beyond this ratio of SDs, cancellation leaves fewer than eight digits.
+LARGEST_SD = 1e4
+
+
+@dataclass(frozen=True)
+class Components:
+    """A point's variances relative to the scale, for standardised time."""
+
+    loadings: np.ndarray
+    genetic: float
+    noise: float
+    log_rate: float
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """Generalised least squares at one point, relative to the scale.
+
+    Attributes
+    ----------
+    L
+        The Cholesky factor of ``[Q y]' Sigma^-1 [Q y]``.
+    sums
+        Each person's ``Z' Sigma^-1 [Z, varying Q, y]`` without the genetic effect,
+        shape (effects, columns, people).
+    loss
+        The negative log-likelihood, less a constant.
+    """
+
+    L: np.ndarray
+    sums: np.ndarray
+    scale: float
+    loss: float
+
+    @property
+    def coefficients(self) -> np.ndarray:
+        return linalg.solve_triangular(self.L[:-1, :-1], self.L[-1, :-1], lower=True, trans="T")
+
+    @property
+    def root_covariance(self) -> np.ndarray:
+        """A matrix F such that F F' is the coefficients' covariance, relative to the scale."""
+        return linalg.lapack.dtrtri(self.L[:-1, :-1], lower=True)[0].T
+
+
+class Likelihood:
+    """One trait's likelihood, on a standardised time and a standardised least-squares residual."""
+
+    def __init__(
+        self, design: Design, y: np.ndarray, *, slope: bool, reml: bool, families: Families | None
+    ) -> None:
+        cohort = design.cohort
+        self.design, self.y, self.reml, self.families = design, y, reml, families
+        self.n_effects = 1 + slope
+        self.degrees_of_freedom = cohort.n_obs - reml * design.n_terms
+        self.least_squares, residual = design.least_squares(y)
+        self.y_scale = float(residual.std()) or 1.0
+        self.time_centre, self.time_scale = cohort.time.mean(), cohort.time.std() or 1.0
+
+        columns = np.ones((cohort.n_obs, self.n_effects + design.varying.shape[1] + 1))
+        if slope:
+            columns[:, 1] = (cohort.time - self.time_centre) / self.time_scale
+        columns[:, self.n_effects : -1] = design.varying
+        columns[:, -1] = residual / self.y_scale
+
+        self.gap = gaps(cohort)
+        moves = self.gap[(self.gap > 0) & np.isfinite(self.gap)]
+        # Outside these rates, phi^gap is 1 or 0 to every digit that matters.
+        self.log_rates = np.log([1e-9, 40 / moves.min()]) if len(moves) else np.zeros(2)
+        self.log_rates[0] -= np.log(self.time_scale)
+        # Finite differences return to the same few rates and noises.
+        fade = lru_cache(3)(partial(_fade, self.gap))
+        offsets = np.ascontiguousarray(cohort.offsets, np.int64)
+        n_effects = self.n_effects
+        self._filtered = lru_cache(6)(
+            lambda noise, log_rate: filter_columns(
+                columns, offsets, fade(log_rate), noise, n_effects
+            )
+        )
+
+    def components(self, x: np.ndarray) -> Components:
+        sd = np.clip(np.sinh(x[:NOISE]), -LARGEST_SD, LARGEST_SD)
+        loadings = np.array([[sd[INTERCEPT], 0], [sd[SHARED_SLOPE], sd[OWN_SLOPE]]])
+        noise = float(np.sin(x[NOISE]) ** 2)
+        log_rate = self.log_rates[1] if noise == 1 else np.clip(x[LOG_RATE], *self.log_rates)
+        effects = slice(self.n_effects)
+        return Components(loadings[effects, effects], sd[GENETIC] ** 2, noise, float(log_rate))
+
+    def loss(self, x: np.ndarray) -> float:
+        """Return `Solution.loss`, or infinity where the covariance is singular."""
+        try:
+            with np.errstate(all="ignore"):
+                loss = self.solve(x).loss
+        except np.linalg.LinAlgError:
+            return np.inf
+        return loss if np.isfinite(loss) else np.inf
+
+    def solve(self, x: np.ndarray) -> Solution:
+        parts, k = self.components(x), self.n_effects
+        gram, sums, log_determinant = self._filtered(parts.noise, parts.log_rate)
+        # Each column of the factor adds a matrix of rank one to a person's covariance.
+        for loading in parts.loadings.T:
+            if loading.any():
+                along = loading[0] * sums[0] if k == 1 else np.tensordot(loading, sums, 1)
+                gain = 1 + np.dot(loading, along[:k])
+                along /= np.sqrt(gain)
+                gram, sums = gram - along @ along.T, sums - along[:k, None] * along
+                log_determinant += np.log(gain).sum()
+
+        # Between people, the problem has one row for each. Static columns have nothing else.
+        root_d, s = np.sqrt(sums[0, 0]), self.design.static.shape[1]
+        varying = sums[0, k:] / root_d
+        rows = np.empty((len(root_d), s + len(varying)))
+        np.multiply(self.design.static, root_d[:, None], out=rows[:, :s])
+        rows[:, s:] = varying.T
+        if self.families and parts.genetic:
+            log_determinant += self.families.whiten(sums[0, 0], parts.genetic, rows)
+        total = rows.T @ rows
+        total[s:, s:] += gram[k:, k:] - varying @ varying.T
+
+        L = np.linalg.cholesky(total)
+        scale = L[-1, -1] ** 2 / self.degrees_of_freedom
+        if self.reml:
+            log_determinant += 2 * np.log(np.diagonal(L)[:-1] / np.sqrt(len(self.y))).sum()
+        loss = (self.degrees_of_freedom * np.log(scale) + log_determinant) / 2
+        return Solution(L, sums, scale, loss)
+
+    def log_likelihood(self, loss: float) -> float:
+        """Put back the constants, on the scales of the trait and of X."""
+        constant = self.degrees_of_freedom * (1 + np.log(2 * np.pi * self.y_scale**2)) / 2
+        if self.reml:
+            constant += np.log(np.diagonal(self.design.R) * np.sqrt(len(self.y))).sum()
+        return float(-loss - constant)
+
+
+def _fade(gap: np.ndarray, log_rate: float) -> np.ndarray:
+    fade = gap * -np.exp(log_rate)
+    np.expm1(fade, out=fade)
+    return np.negative(fade, out=fade)

@@ -1,0 +1,162 @@
+"""Fit the linear mixed model, choose among structures, and report on the user's scales."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from dlong.core.null_model import Estimates
+from dlong.null.design import Design
+from dlong.null.families import Families
+from dlong.null.likelihood import OWN_SLOPE, Likelihood, Solution
+from dlong.null.newton import Minimum
+from dlong.null.search import find_optimum, free_coordinates, is_unbounded, lacks_within_variance
+from dlong.null.structures import COMPARED, Structure, VisitPattern
+from dlong.options.model import ModelOptions
+
+
+@dataclass(frozen=True, eq=False)
+class MixedModel:
+    """A structure at the optimum of its likelihood."""
+
+    likelihood: Likelihood
+    structure: Structure
+    optimum: Minimum
+    reductions: tuple[str, ...] = ()
+    candidates: tuple[dict[str, str | float], ...] = ()
+    fixed_scale: float | None = None
+
+    @property
+    def design(self) -> Design:
+        return self.likelihood.design
+
+    @cached_property
+    def solution(self) -> Solution:
+        return self.likelihood.solve(self.optimum.x)
+
+    @property
+    def scale(self) -> float:
+        """The variance to which the solution is relative, in the trait's units."""
+        return self.fixed_scale or self.solution.scale * self.likelihood.y_scale**2
+
+    def with_design(self, design: Design) -> "MixedModel":
+        """Change the mean model, and keep the covariance."""
+        old = self.likelihood
+        likelihood = Likelihood(
+            design, old.y, slope=self.structure.slope, reml=old.reml, families=old.families
+        )
+        return replace(self, likelihood=likelihood, fixed_scale=self.scale)
+
+    @property
+    def is_degenerate(self) -> bool:
+        """Whether the model fits the changes within people exactly."""
+        return is_unbounded(self.likelihood, self.optimum)
+
+    def criteria(self) -> dict[str, float]:
+        """Count parameters and observations as nlme does."""
+        loglik = self.likelihood.log_likelihood(self.optimum.loss)
+        k = self.design.n_terms + len(free_coordinates(self.structure)) + 1
+        penalty = float(np.log(self.likelihood.degrees_of_freedom))
+        return {"loglik": loglik, "aic": 2 * k - 2 * loglik, "bic": penalty * k - 2 * loglik}
+
+    def variances(self) -> dict[str, float]:
+        likelihood = self.likelihood
+        parts = likelihood.components(self.optimum.x)
+        loadings = np.zeros((2, 2))
+        loadings[: likelihood.n_effects, : likelihood.n_effects] = parts.loadings
+        loadings[1] /= likelihood.time_scale
+        loadings[0] -= likelihood.time_centre * loadings[1]
+        G = self.scale * loadings @ loadings.T
+        within = 0.0 if lacks_within_variance(self.optimum.x) else self.scale
+        serial = within * (1 - parts.noise)
+        decays = serial > 0 and parts.log_rate < likelihood.log_rates[1]
+        values = {
+            "sigma2_a": G[0, 0],
+            "sigma2_r": serial,
+            "sigma2_e": within * parts.noise,
+            "phi": np.exp(-np.exp(parts.log_rate)) if decays else 0,
+            "sigma2_slope": G[1, 1],
+            "cov_a_slope": G[0, 1],
+            "sigma2_g": self.scale * parts.genetic,
+        }
+        return {name: float(value) + 0.0 for name, value in values.items()}
+
+    def estimates(self) -> Estimates:
+        design, likelihood = self.design, self.likelihood
+        on_basis = likelihood.least_squares + likelihood.y_scale * self.solution.coefficients
+        beta = linalg.solve_triangular(design.R, on_basis)
+        root = linalg.solve_triangular(design.R, self.solution.root_covariance)
+        se = np.sqrt(self.scale) * np.linalg.norm(root, axis=1)
+        order = np.argsort(design.terms)
+        names = [design.cohort.terms[term] for term in design.terms[order]]
+        return Estimates(
+            covariance=self.structure.name,
+            method="reml" if likelihood.reml else "ml",
+            beta=dict(zip(names, beta[order].tolist(), strict=True)),
+            se=dict(zip(names, se[order].tolist(), strict=True)),
+            converged=self.optimum.converged,
+            candidates=self.candidates,
+            **self.criteria(),
+            **self.variances(),
+        )
+
+    def notes(self) -> list[str]:
+        structure, variances, x = self.structure, self.variances(), self.optimum.x
+        fitted = {
+            "sigma2_a": structure.intercept,
+            "sigma2_slope": structure.slope,
+            "sigma2_r": structure.serial,
+            "sigma2_e": structure.noise,
+            "sigma2_g": structure.genetic,
+        }
+        edges = [f"{name} = 0" for name, free in fitted.items() if free and not variances[name]]
+        if variances["sigma2_slope"] and structure.own_slope and not (x[0] and x[OWN_SLOPE]):
+            edges.append("the intercept and the slope are perfectly correlated")
+        if variances["sigma2_r"] and structure.decay:
+            slowest, fastest = self.likelihood.log_rates
+            log_rate = self.likelihood.components(x).log_rate
+            edges += {slowest: ["phi = 1"], fastest: ["phi = 0"]}.get(log_rate, [])
+        notes = list(self.reductions)
+        if edges:
+            notes.append(
+                f"The optimum is on the boundary: {' and '.join(edges)}. "
+                "This is ordinary, and the tests remain valid."
+            )
+        if not self.optimum.converged:
+            notes.append("The fit did not converge. Try a simpler --covariance.")
+        return notes
+
+
+def fit_mixed_model(
+    design: Design,
+    y: np.ndarray,
+    options: ModelOptions,
+    families: Families | None,
+    with_slope: bool,
+) -> MixedModel:
+    """Fit the structure that the options ask for, as far as the visits identify it."""
+    pattern = VisitPattern.of(design.cohort)
+    names = COMPARED if options.covariance == "auto" else (options.covariance,)
+    wanted: dict[Structure, list[str]] = {}
+    for name in names:
+        asked = Structure.named(name, genetic=families is not None, with_slope=with_slope)
+        wanted.setdefault(*pattern.identify(asked))
+
+    best, table = None, []
+    for structure, reductions in wanted.items():
+        reml = options.method == "reml"
+        likelihood = Likelihood(design, y, slope=structure.slope, reml=reml, families=families)
+        model = MixedModel(
+            likelihood, structure, find_optimum(likelihood, structure), (*reductions,)
+        )
+        table.append({"covariance": structure.name, **model.criteria()})
+        if best is None or _rank(model, options.criterion) < _rank(best, options.criterion):
+            best = model
+    assert best is not None
+    return replace(best, candidates=tuple(table)) if len(names) > 1 else best
+
+
+def _rank(model: MixedModel, criterion: str) -> tuple[bool, float]:
+    # Rounding must not choose between structures that fit alike.
+    return model.is_degenerate, round(model.criteria()[criterion], 5)

@@ -1,0 +1,108 @@
+"""The rank transform: a normal trait, then normal scores with one spread in every group."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import ndtri
+
+from dlong.core.null_model import PersonScores
+from dlong.null.design import Design
+from dlong.null.regression import orthonormal_columns
+
+# Values this close, in SDs, share a rank. Otherwise rounding would order them.
+TIED = 1e-9
+STRATUM_SIZE, MAX_STRATA = 1000, 4
+EVENING_ROUNDS = 5
+# A person with less of their information left than this is alone in a covariate level.
+ABSORBED = 1e-8
+
+
+def mid_ranks(x: np.ndarray) -> np.ndarray:
+    """Return ``(rank - 1/2) / n``."""
+    n, order = len(x), np.argsort(x)
+    ordered = x[order]
+    # One wild value inflates the SD, and must not tie all the others.
+    spread, central = ordered.std(), ordered[-1 - n // 100] - ordered[n // 100]
+    if 1e-13 * spread < central < spread:
+        spread = central
+    tolerance = max(TIED * spread, 1e-14 * abs(ordered[n // 2]))
+    edges = np.flatnonzero(np.r_[True, np.diff(ordered) > tolerance, True])
+    ranks = np.empty(n)
+    ranks[order] = np.repeat((edges[:-1] + edges[1:]) / (2 * n), np.diff(edges))
+    return ranks
+
+
+def normal(x: np.ndarray) -> np.ndarray:
+    """Replace values by the normal quantiles of their ranks."""
+    return ndtri(mid_ranks(x))
+
+
+def normal_response(design: Design, y: np.ndarray) -> np.ndarray:
+    """Return the rank-normal least-squares residual, of y or of its normal ranks.
+
+    The ranks are used if the covariates explain them better than y, or if a few wild values
+    drag the fit to y so far that its residuals spread wider than y itself.
+    """
+    ranked = normal(y) * y.std()
+    raw_residual, ranked_residual = design.least_squares(y)[1], design.least_squares(ranked)[1]
+    explains_more = ranked_residual.var() / ranked.var() < raw_residual.var() / y.var() - 1e-12
+    use_ranks = explains_more or _central_range(raw_residual) > 1.1 * _central_range(y)
+    residual = ranked_residual if use_ranks else raw_residual
+    return normal(residual) * residual.std()
+
+
+def normal_scores(scores: PersonScores, visits: np.ndarray, C: np.ndarray) -> PersonScores:
+    """Make the standardised scores normal and even, and keep their covariance.
+
+    C holds the people's standardised covariates, the intercept among them.
+    """
+    u, a, B = scores.u, scores.a, scores.B
+    variance = a - np.einsum("ij,ij->i", B, B)
+    free = variance > ABSORBED * a
+    sd = np.sqrt(variance[free])
+    z, s = u[free] / sd, normal(visits[free].astype(float))
+    # The trend with visits is signal where the trait drives them, and `even` would remove it.
+    F = orthonormal_columns(np.column_stack([np.ones(len(s)), s, s * s]), variance[free])
+    trend = sd * (F @ ((sd * normal(z)) @ F))
+    g = even(z, a[free], visits[free], C[free]) * np.sqrt(max(1 - trend.var(), 0)) + trend
+    shift = np.zeros(len(u))
+    shift[free] = (sd * g - u[free]) / a[free]
+    return replace(scores, u=u + scores.times_A(shift) - B @ (shift @ B))
+
+
+def even(z: np.ndarray, a: np.ndarray, key: np.ndarray, C: np.ndarray) -> np.ndarray:
+    """Make z normal, with a mean and a spread that follow neither C nor `key`.
+
+    `a` is each person's information.
+    """
+    ranks = mid_ranks(key.astype(float))
+    g = np.empty(len(z))
+    for people in _strata(ranks):
+        weights = a[people]
+        F = orthonormal_columns(np.column_stack([C[people], normal(ranks[people])]), weights)
+        root, x = np.sqrt(weights), normal(z[people])
+        for _ in range(EVENING_ROUNDS):
+            x -= root * (F @ ((root * x) @ F))
+            squares = x * x
+            if squares.mean() < 1e-12:
+                # The covariates fit these people exactly, so only rounding is left to rank.
+                x[:] = 0
+                break
+            excess = squares / np.average(squares, weights=weights) - 1
+            x = normal(x * np.exp(-np.clip(F @ ((weights * excess) @ F), -1, 1) / 2))
+        g[people] = x
+    return g
+
+
+def _strata(ranks: np.ndarray) -> list[np.ndarray]:
+    """Cut people into strata of about equal size, without parting ties or leaving a sliver."""
+    wanted = int(np.clip(len(ranks) // STRATUM_SIZE, 1, MAX_STRATA))
+    label = (ranks * wanted).astype(int)
+    large = np.flatnonzero(np.bincount(label) >= min(STRATUM_SIZE // 2, len(ranks)))
+    label = np.maximum(np.searchsorted(large, label, side="right") - 1, 0)
+    return [np.flatnonzero(label == stratum) for stratum in range(len(large))]
+
+
+def _central_range(x: np.ndarray) -> float:
+    # A few thousand values settle the comparison, and selection among millions is slow.
+    return float(np.ptp(np.quantile(x[:: len(x) // 20_000 + 1], [0.01, 0.99])))

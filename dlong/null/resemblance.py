@@ -1,0 +1,41 @@
+"""Scores from one value a person, allowing for its resemblance between relatives."""
+
+import numpy as np
+from scipy import linalg
+
+from dlong.core.null_model import PersonScores
+from dlong.null.families import Families
+from dlong.null.newton import minimise
+from dlong.null.scores import rescaled, with_relatives
+
+# Leaves the best-measured person a trace of variance of their own.
+LARGEST_SHARE = 0.999
+
+
+def related_scores(z: np.ndarray, a: np.ndarray, F: np.ndarray, families: Families) -> PersonScores:
+    """Fit ``z = sqrt(a) F beta + error`` by REML, and return the scores for ``sqrt(a) G``.
+
+    The errors have one variance, and relatives i and j the correlation
+    ``tau sqrt(a_i a_j) K_ij``. F must satisfy ``F' diag(a) F = I``.
+    """
+    root_a, spread = np.sqrt(a), np.sqrt(np.mean(z * z))
+    columns = np.column_stack([F * root_a[:, None], z / spread])
+    degrees_of_freedom = np.count_nonzero(a) - F.shape[1]
+    heritable = a * families.diagonal
+
+    def solve(x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, float]:
+        tau = np.sin(x[0]) ** 2 * LARGEST_SHARE / heritable.max()
+        own = 1 - tau * heritable
+        rows = np.ascontiguousarray(columns / np.sqrt(own)[:, None])
+        log_determinant = families.whiten(a / own, tau, rows) + np.log(own).sum()
+        L = np.linalg.cholesky(rows.T @ rows)
+        log_L = np.log(np.diagonal(L))
+        return tau, own, L, log_determinant / 2 + log_L[:-1].sum() + degrees_of_freedom * log_L[-1]
+
+    rounding = 1e-14 * (len(z) + 100)
+    best = minimise(lambda x: solve(x)[3], np.array([0.5]), lambda _: np.eye(1), rounding=rounding)
+    tau, own, L, _ = solve(best.x if abs(np.sin(best.x[0])) > 1e-4 else np.zeros(1))
+    B = linalg.solve_triangular(L[:-1, :-1], F.T * (a / own), lower=True).T
+    u = spread * (columns[:, -1] * root_a / own - B @ L[-1, :-1])
+    scores = with_relatives(PersonScores(u, a / own, B), families, tau)
+    return rescaled(scores, (spread * L[-1, -1]) ** 2 / degrees_of_freedom)
