@@ -68,8 +68,9 @@ def label(axes: Axes, title: str, x: str, y: str) -> None:
     axes.set_ylabel(y, fontsize=9)
 
 
-def legend(axes: Axes, place: str = "best") -> None:
-    axes.legend(loc=place, frameon=False, fontsize=8.5, handlelength=1.4, borderaxespad=0.2)
+def legend(axes: Axes, place: str = "best", columns: int = 1) -> None:
+    spacing = {"handlelength": 1.2, "handletextpad": 0.4, "borderaxespad": 0.1}
+    axes.legend(loc=place, ncols=columns, frameon=False, fontsize=8.5, **spacing)
 
 
 def explain_absence(axes: Axes, reason: str) -> None:

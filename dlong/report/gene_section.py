@@ -1,0 +1,100 @@
+"""A closer look at one gene: is the hit to be believed?"""
+
+import numpy as np
+import pandas as pd
+
+from dlong.core.gene_detail import GeneDetail
+from dlong.report import html
+from dlong.report.formats import MISSING, counted, p_text
+from dlong.report.gene_plots import gene_plot, has_many_carriers, trajectory_plot
+from dlong.report.hit_tables import also_level_hit, is_hit, region_text
+from dlong.report.result_rows import TEST_NAMES, set_name, strength, strongest, tests_in
+from dlong.report.sharing import carriers_text, shareable_table
+from dlong.report.small_cells import CountRule
+from dlong.report.trait_results import TraitResults
+
+_VARIANTS_LISTED = 10
+_TRAJECTORIES = "Carriers and others over time, with 95% intervals, not adjusted for covariates."
+
+
+def gene_block(trait: TraitResults, detail: GeneDetail, min_cell: int, anchor: str) -> html.Html:
+    """Show a gene's verdict, plots, tests and variants."""
+    row = trait.row_of(detail)
+    shared = shareable_table(row, min_cell)
+    facts = (
+        region_text(row.iloc[0]),
+        set_name(detail.mask, detail.max_maf),
+        counted(len(detail.variant), "variant"),
+        f"{carriers_text(shared, min_cell)[0]} carriers",
+    )
+    tests = [test for test in tests_in(row) if np.isfinite(strength(row, test)[0])]
+    p_values = html.table(
+        ["Test", *(TEST_NAMES[test] for test in tests)],
+        [["p", *(p_text(strength(row, test)[0]) for test in tests)]],
+    )
+    changes_course = is_hit(trait, row, "gene_time")
+    if changes_course and not is_hit(trait, row, "gene"):
+        verdict = "Changes the trait's course, with no significant effect on its level."
+        # The variants' shares describe the level, and would be noise here.
+        evidence = [html.figure(trajectory_plot(trait.null, detail, min_cell), _TRAJECTORIES)]
+    else:
+        verdict = _verdict(trait, detail, row)
+        caption = f"{_TRAJECTORIES} Right: each variant's share of the kernel statistic."
+        evidence = [
+            html.figure(gene_plot(trait.null, detail, min_cell), caption),
+            html.folded("The variants that contribute most", _variants(trait, detail, min_cell)),
+        ]
+    if changes_course and also_level_hit(trait, row):
+        verdict += (
+            " It is also a hit for change over time. Read that with care: a constant effect can"
+            " look like a slope on another scale, or once high values are treated."
+        )
+    heading = html.tag("h3", row["gene"].iloc[0], id=anchor)
+    summary = [heading, html.remark(" · ".join(facts)), html.paragraph(verdict)]
+    return html.join([*summary, p_values, *evidence])
+
+
+def _verdict(trait: TraitResults, detail: GeneDetail, row: pd.DataFrame) -> str:
+    """Say whether the evidence survives without its strongest variant, and its strongest person."""
+    significant = is_hit(trait, row, "gene")
+    verdict = [] if significant else ["Not significant after Bonferroni correction."]
+    removals = [("person", "the most influential person", detail.mlog10p_without_person)]
+    if len(detail.variant) == 1:
+        verdict.append("The set has only one variant.")
+    else:
+        for key in strongest(-detail.mlog10p_without_variant, 1):
+            name = f"variant {detail.variant[key]}"
+            removals.append(("variant", name, detail.mlog10p_without_variant[key]))
+    removals = [removal for removal in removals if np.isfinite(removal[2])]
+    if not removals:
+        return " ".join(verdict)
+    # A driver takes half of the evidence with it, and leaves too little for a hit.
+    floor = min(detail.mlog10p / 2, trait.threshold("gene"))
+    if drivers := [kind for kind, _, left in removals if left < floor]:
+        verdict.append(f"Driven by one {drivers[0]}.")
+    elif significant:
+        verdict.append(f"No single {' or '.join(kind for kind, _, _ in removals)} drives this hit.")
+    changes = " and ".join(f"{p_text(left)} without {name}" for _, name, left in removals)
+    return " ".join([*verdict, f"The omnibus p of {p_text(detail.mlog10p)} becomes {changes}."])
+
+
+def _variants(trait: TraitResults, detail: GeneDetail, min_cell: int) -> html.Html:
+    many = has_many_carriers(trait.null, detail, min_cell)
+    rule = CountRule(min_cell, exact=not min_cell)
+
+    def carriers(index: int) -> str:
+        count = int(detail.n_carriers[index])
+        return rule.count(count) if many[index] or count <= min_cell else "nearly all"
+
+    rows = [
+        (
+            detail.variant[index],
+            f"{detail.position[index]:,}",
+            carriers(index),
+            f"{detail.z[index]:.1f}" if many[index] else MISSING,
+            f"{detail.share[index]:.0%}",
+            p_text(detail.mlog10p_without_variant[index]),
+        )
+        for index in strongest(detail.share, _VARIANTS_LISTED)
+    ]
+    return html.table(("Variant", "Position", "Carriers", "z", "Share", "p without it"), rows)

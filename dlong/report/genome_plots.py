@@ -1,0 +1,174 @@
+"""Manhattan and QQ plots."""
+
+from collections.abc import Sequence
+from itertools import cycle, pairwise
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.special import betaincinv
+
+from dlong.core.chromosomes import in_order
+from dlong.core.errors import InputError
+from dlong.report import figures
+from dlong.report.figures import BLUE, GREEN, GREY, INK, ORANGE, PALE_BLUE, plain
+from dlong.report.inflation import genomic_inflation
+from dlong.report.result_rows import (
+    TEST_FAMILIES,
+    TEST_NAMES,
+    Results,
+    bonferroni,
+    main_strength,
+    rows_of_trait,
+    strength,
+    strongest,
+    tests_in,
+)
+
+_COLOURS = (BLUE, ORANGE, GREEN, "#a0519f", "#b08900", INK)
+_LOG_P = "\N{MINUS SIGN}log₁₀ p"
+_NOTHING = "Nothing could be tested"
+_MOST_LABELS = 8
+_MOST_QQ_POINTS = 600
+
+
+def manhattan_plot(
+    results: Results, tests: str | Sequence[str] | None = None, trait: str | None = None
+) -> Figure:
+    """Plot -log10 p along the genome, with the Bonferroni line and the names of the hits.
+
+    Parameters
+    ----------
+    results
+        What `dlong.scan` returns, or ``results.tsv`` or ``genes.tsv`` as a DataFrame.
+    tests
+        Such as ``"lskat"`` or ``["omnibus", "lskat_time"]``, one panel each. By default,
+        ``omnibus``, or ``gene`` in a table of genes.
+    """
+    frame = rows_of_trait(results, trait)
+    available = tests_in(frame)
+    chosen = [tests] if isinstance(tests, str) else list(tests or available[:1])
+    if not chosen or not set(chosen) <= set(available):
+        raise InputError(f"Choose tests from those in the results: {', '.join(available)}.")
+    figure, panels = figures.panels(len(chosen), columns=1, width=10.4, height=2.8)
+    for axes, test in zip(panels, chosen, strict=True):
+        figures.label(axes, TEST_NAMES[test], "Chromosome", _LOG_P)
+        mlog10p = strength(frame, test)
+        if np.isfinite(mlog10p).any():
+            _draw_manhattan(axes, frame, mlog10p)
+        else:
+            figures.explain_absence(axes, _NOTHING)
+    return figure
+
+
+def _draw_manhattan(axes: Axes, frame: pd.DataFrame, mlog10p: np.ndarray) -> None:
+    threshold, tested = bonferroni(mlog10p), np.isfinite(mlog10p)
+    frame, mlog10p = frame[tested], mlog10p[tested]
+    x, chromosome = _lay_out(axes, frame)
+    top = 1.14 * max(mlog10p.max(), threshold)
+    # Of the points on one pixel, one is enough.
+    pixel = np.round(x * 1200).astype(int) * 1000 + np.round(mlog10p / top * 250).astype(int)
+    drawn, hit = ~pd.Series(pixel).duplicated().to_numpy(), mlog10p >= threshold
+    odd = chromosome % 2 == 1
+    for chosen, colour, size in ((~odd, BLUE, 3), (odd, PALE_BLUE, 3), (hit, ORANGE, 4.5)):
+        axes.plot(x[chosen & drawn], mlog10p[chosen & drawn], "o", color=colour, ms=size, mew=0)
+    axes.axhline(threshold, color=ORANGE, linewidth=0.8, linestyle="--")
+    axes.set(xlim=(0, 1), ylim=(0, top))
+    named: list[float] = []
+    for row in strongest(np.where(hit, mlog10p, np.nan), 500):
+        if len(named) < _MOST_LABELS and all(abs(x[row] - other) > 0.08 for other in named):
+            named.append(x[row])
+            side = "left" if x[row] < 0.05 else "right" if x[row] > 0.95 else "center"
+            name = plain(frame["gene"].iloc[row])
+            axes.text(x[row], mlog10p[row] + 0.03 * top, name, ha=side, fontsize=8.5, color=INK)
+
+
+def _lay_out(axes: Axes, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Mark the chromosomes, and return each row's place from 0 to 1 and its chromosome's rank."""
+    chrom = frame["chrom"].astype(str)
+    names = in_order(chrom.unique())
+    rank = pd.Index(names).get_indexer(chrom)
+    middle = (frame["start"].to_numpy(float) + frame["end"].to_numpy(float)) / 2
+    first, last = pd.Series(middle).groupby(rank).agg(["min", "max"]).to_numpy().T
+    margin = max(0.004 * (last - first).sum(), 1) * (5 if len(names) == 1 else 1)
+    edges = np.concatenate([[0], np.cumsum(last - first + 2 * margin)])
+    if len(names) == 1:
+        places = np.unique([first[0], (first[0] + last[0]) / 2, last[0]])
+        labels = [f"{place / 1e6:,.2f}" for place in places]
+        axes.set_xticks((places - first[0] + margin) / edges[-1], labels)
+        axes.set_xlabel(f"Position on chromosome {plain(names[0])} (Mb)")
+    else:
+        ticks: dict[float, str] = {}
+        free = 0.0
+        for centre, name in zip((edges[:-1] + edges[1:]) / 2 / edges[-1], names, strict=True):
+            half_width = 0.004 * len(plain(name)) + 0.001
+            if not ticks or centre - half_width >= free:
+                ticks[centre], free = plain(name), centre + half_width
+        axes.set_xticks(list(ticks), list(ticks.values()))
+    return (edges[rank] + margin + middle - first[rank]) / edges[-1], rank
+
+
+def qq_plot(results: Results, trait: str | None = None, min_cell: int = 20) -> Figure:
+    """Plot every test's p-values against their null distribution, with lambda.
+
+    The last panel splits the main test by the number of carriers, in groups no finer than
+    `min_cell`. Rows with few carriers are the first to lose calibration.
+    """
+    frame = rows_of_trait(results, trait)
+    groups = {
+        title: {names[test]: strength(frame, test) for test in tests_in(frame) if test in names}
+        for title, names in {
+            "Genes": {"gene": "Level", "gene_time": "Time"},
+            **TEST_FAMILIES,
+        }.items()
+    }
+    if "n_carriers" in frame and groups["Level"]:
+        groups[f"{next(iter(groups['Level']))}, by carriers"] = _by_carriers(frame, min_cell)
+    groups = {title: series for title, series in groups.items() if series}
+    width = min(3.9, 10.4 / max(len(groups), 1))
+    figure, panels = figures.panels(len(groups), width=width, height=3.3)
+    for axes, (title, series) in zip(panels, groups.items(), strict=True):
+        figures.label(axes, title, f"Expected {_LOG_P}", f"Observed {_LOG_P}")
+        _draw_qq(axes, series)
+    return figure
+
+
+def _by_carriers(frame: pd.DataFrame, min_cell: int) -> dict[str, np.ndarray]:
+    carriers, mlog10p = frame["n_carriers"].to_numpy(float, na_value=np.nan), main_strength(frame)
+    first = max(min_cell, 20)
+    edges = [first, *(edge for edge in (100, 1000) if edge >= 3 * first)]
+    names = [f"≤{first:,}", *(f"{a + 1:,}\N{EN DASH}{b:,}" for a, b in pairwise(edges))]
+    names.append(f">{edges[-1]:,}")
+    group = np.searchsorted(edges, carriers)
+    return {name: mlog10p[group == index] for index, name in enumerate(names)}
+
+
+def _draw_qq(axes: Axes, series: dict[str, np.ndarray]) -> None:
+    tested = {name: -np.sort(-values[np.isfinite(values)]) for name, values in series.items()}
+    most = max(map(len, tested.values()))
+    if not most:
+        figures.explain_absence(axes, _NOTHING)
+        return
+    rank, expected = _ranks(most)
+    low, high = (-np.log10(betaincinv(rank, most + 1 - rank, q)) for q in (0.975, 0.025))
+    axes.fill_between(expected, low, high, color="#e6eaef", linewidth=0)
+    axes.plot([0, expected[0]], [0, expected[0]], color=GREY, linewidth=0.8)
+    # Strong hits would flatten the part of the plot that shows calibration.
+    ceiling = 2 * expected[0] + 3
+    for (name, observed), colour in zip(tested.items(), cycle(_COLOURS)):
+        if not len(observed):
+            continue
+        rank, x = _ranks(len(observed))
+        y, text = observed[rank - 1], f"{name}  λ {genomic_inflation(observed):.2f}"
+        above = y > ceiling
+        axes.plot(x[~above], y[~above], "o", color=colour, ms=3, mew=0, label=text)
+        axes.plot(x[above], np.full(above.sum(), ceiling), "^", color=colour, ms=5, mew=0)
+    axes.set(xlim=(0, 1.05 * expected[0]), ylim=(0, 1.04 * ceiling))
+    figures.legend(axes, "upper left")
+
+
+def _ranks(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return enough ranks to draw a QQ plot, all of the first ones, and their expected values."""
+    rank = np.unique(np.geomspace(1, count, _MOST_QQ_POINTS).round().astype(int))
+    return rank, -np.log10((rank - 0.5) / count)

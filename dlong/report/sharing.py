@@ -1,0 +1,73 @@
+"""The table of results without anything that describes only a few people."""
+
+import numpy as np
+import pandas as pd
+
+from dlong.report.result_rows import Results, as_frame
+from dlong.report.small_cells import rounded, rounding_step
+
+_DESCRIPTIONS = (
+    *("trait", "gene", "gene_id", "chrom", "start", "end", "mask", "max_maf"),
+    *("n_listed", "n_variants", "effect_scale", "status", "time_note"),
+)
+_COUNTS = ("n_people", "n_obs", "n_cases", "n_carriers", "n_case_carriers", "mac")
+# An effect is a mean over carriers, and a statistic a sum over them.
+_EFFECTS = ("beta_lbt", "se_lbt", "beta_allele", "se_allele", "q_lskat", "q_lbt")
+_TIME_EFFECTS = ("beta_time", "se_time")
+
+
+def shareable_table(results: Results, min_cell: int) -> pd.DataFrame:
+    """Return the results without counts or means of `min_cell` people or fewer.
+
+    Such counts and effects are blank. Other counts are rounded, because a gene's masks, its
+    traits and overlapping genes often differ by a few people. P-values are unchanged. Columns
+    not known to be safe are left out, and a new one, ``disclosure``, says what was done.
+    """
+    frame = as_frame(results)
+    if not min_cell:
+        return frame.assign(disclosure="exact")
+    known = (*_DESCRIPTIONS, *_COUNTS, *_EFFECTS, *_TIME_EFFECTS)
+    shared = frame[[c for c in frame if c in known or c.startswith(("p_", "mlog10p_"))]].copy()
+
+    def counts(column: str) -> np.ndarray:
+        return frame[column].to_numpy(float, na_value=np.nan)
+
+    def few(*groups: np.ndarray) -> np.ndarray:
+        return ~np.all([group > min_cell for group in groups], axis=0)
+
+    people, carriers = counts("n_people"), counts("n_carriers")
+    few_carriers, few_others = few(carriers), few(people - carriers)
+    few_cases = few_by_outcome = np.zeros(len(frame), bool)
+    if "n_cases" in frame:
+        cases, both = counts("n_cases"), counts("n_case_carriers")
+        binary = ~np.isnan(cases)
+        few_cases = binary & few(cases, people - cases)
+        cells = both, cases - both, carriers - both, people - cases - carriers + both
+        few_by_outcome = binary & few(*cells)
+    small = few_carriers | few_others
+    # Only carriers with two visits have a slope. Unless their number is known, it may be small.
+    few_slopes = few(counts("n_time_carriers")) if "n_time_carriers" in frame else True
+
+    hidden = {"n_obs": few(people), "n_cases": few_cases, "n_carriers": small, "mac": small}
+    hidden |= dict.fromkeys(("n_case_carriers", *_EFFECTS), small | few_by_outcome)
+    hidden |= dict.fromkeys(_TIME_EFFECTS, small | few_by_outcome | few_slopes)
+    for column in shared.columns.intersection([*_COUNTS, *hidden]):
+        values = np.where(hidden.get(column, False), np.nan, counts(column))
+        is_count = column in _COUNTS
+        shared[column] = pd.array(rounded(values, min_cell), "Int64") if is_count else values
+
+    note = f"counts rounded to the nearest {rounding_step(min_cell)}"
+    groups = "carriers", "non-carriers", "in a group by outcome"
+    notes = np.array([note, *(f"{min_cell} or fewer {group}" for group in groups)], object)
+    reason = np.select([np.isnan(carriers), few_carriers, few_others, few_by_outcome], range(4))
+    return shared.assign(disclosure=notes[reason])
+
+
+def carriers_text(shared: pd.DataFrame, min_cell: int) -> np.ndarray:
+    """Spell the carriers of each row of a shareable table."""
+    codes, distinct = pd.factorize(shared["n_carriers"])
+    mark = "~" if min_cell else ""
+    text = np.array([*(f"{mark}{count:,.0f}" for count in distinct), ""], object)[codes]
+    text[shared["disclosure"].str.endswith(" carriers").to_numpy(bool)] = f"≤{min_cell}"
+    text[shared["disclosure"].str.endswith(" non-carriers").to_numpy(bool)] = "nearly all"
+    return text
