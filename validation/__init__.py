@@ -1,0 +1,1 @@
+"""Simulation studies, each run as ``python -m validation.NAME``."""
