@@ -1,0 +1,163 @@
+"""The executor on a cluster. Deaths of real processes are in test_faults.py."""
+
+import importlib.metadata
+import json
+import logging
+import subprocess
+import threading
+
+import dask
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster, Security, get_worker
+
+from dlong.core.errors import InputError
+from dlong.engine.executor import LocalExecutor, open_executor
+from dlong.options.cluster import ClusterOptions
+from tests.cluster.processes import DEPLOYMENTS, free_port, until
+
+
+def new_cluster(**keywords):
+    settings = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "64GiB"} | keywords
+    return LocalCluster(
+        **{"protocol": "tcp://"} | settings,
+        processes=False,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        silence_logs=logging.ERROR,
+    )
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with new_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def executor(cluster):
+    with open_executor(ClusterOptions(scheduler=cluster.scheduler_address)) as executor:
+        yield executor
+
+
+def test_items_and_results_are_opaque_and_keep_their_order(executor):
+    items = [(len, "abc"), "shared", [1, (2,)], {"a": [3]}, None, b""] * 20
+    results = executor.map(lambda shared, item: [shared, item], (max, 1), items, description="")
+    assert results == [[(max, 1), item] for item in items]
+    assert executor.call(divmod, 7, 2) == (3, 1)
+
+
+def test_slots_and_memory_are_the_workers(executor, cluster):
+    assert executor.slots == 2
+    assert executor.task_memory == cluster.workers[0].memory_manager.memory_limit // 2
+
+
+class Counted:
+    packed = 0
+
+    def __init__(self):
+        self.weights = np.zeros(2_000_000)
+
+    def __getstate__(self):
+        Counted.packed += 1
+        return self.__dict__
+
+
+MEETING = threading.Barrier(2)
+
+
+def meet(shared, _):
+    MEETING.wait(60)
+    # Unpicklable state must not keep the object from reaching other workers.
+    shared.lock = threading.Lock()
+    return get_worker().address, id(shared), shared.weights.flags.writeable
+
+
+@pytest.mark.filterwarnings("error:Sending large graph")
+def test_a_large_shared_object_is_sent_once_used_everywhere_and_then_removed(cluster):
+    shared = Counted()
+    with Client(cluster):
+        with open_executor(ClusterOptions()) as executor:
+            first = executor.map(meet, shared, range(8), description="")
+            executor.map(lambda *_: None, shared, range(2), description="")
+        until(lambda: not cluster.scheduler.tasks)
+    assert Counted.packed == 1
+    assert len(set(first)) == 2 and all(is_writeable for *_, is_writeable in first)
+
+
+@pytest.mark.parametrize("kind", [InputError, ZeroDivisionError, RuntimeError])
+def test_an_error_in_a_task_arrives_as_itself_and_ends_the_other_tasks(executor, cluster, kind):
+    def task(_, item):
+        if item == 3:
+            raise kind("chunk 3 is missing")
+
+    with pytest.raises(kind, match=r"^chunk 3 is missing") as caught:
+        executor.map(task, None, range(50), description="")
+    assert type(caught.value) is kind
+    until(lambda: len(cluster.scheduler.tasks) == 1)
+
+
+def test_the_current_client_is_used_unless_threads_are_asked_for(cluster):
+    with Client(cluster) as client:
+        with open_executor(ClusterOptions()) as executor:
+            assert executor.call(lambda: get_worker().name) in cluster.workers
+        with open_executor(ClusterOptions(workers=1)) as executor:
+            assert isinstance(executor, LocalExecutor)
+        assert client.status == "running"
+    with open_executor(ClusterOptions()) as executor:
+        assert isinstance(executor, LocalExecutor)
+
+
+def test_other_versions_on_a_worker_are_refused(cluster, monkeypatch):
+    def version(name, real=importlib.metadata.version):
+        on_worker = threading.current_thread() is not threading.main_thread()
+        return "1.2.3" if on_worker and name == "zarr" else real(name)
+
+    monkeypatch.setattr(importlib.metadata, "version", version)
+    with pytest.raises(InputError, match=r"ours: zarr is \d\.\d+ here and 1\.2 there\. "):
+        connect(scheduler=cluster.scheduler_address)
+
+
+def connect(**options):
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "0.3s"}),
+        open_executor(ClusterOptions(**options)) as executor,
+    ):
+        return executor.call(abs, -1)
+
+
+def test_a_scheduler_that_is_not_there_has_a_clear_error(tmp_path):
+    with pytest.raises(InputError, match=r"Cannot reach a Dask scheduler at tcp://127\.0\.0\.1"):
+        connect(scheduler=f"127.0.0.1:{free_port()}")
+    with pytest.raises(InputError, match="not a scheduler's address"):
+        connect(scheduler="http://127.0.0.1:1/status")
+    with pytest.raises(InputError, match=r"scheduler file .* No such file"):
+        connect(scheduler_file=tmp_path / "absent.json")
+
+
+def test_tls_admits_the_shipped_certificates_and_no_others(tmp_path):
+    def certificates(name):
+        subprocess.run([DEPLOYMENTS / "tls/make-certificates.sh", tmp_path / name], check=True)
+        files = {"tls_ca_file": "ca.pem", "tls_cert": "cert.pem", "tls_key": "key.pem"}
+        return {option: str(tmp_path / name / file) for option, file in files.items()}
+
+    ours, theirs = certificates("ours"), certificates("theirs")
+    roles = {
+        f"tls_{role}_{part}": ours[f"tls_{part}"]
+        for role in ("scheduler", "worker", "client")
+        for part in ("cert", "key")
+    }
+    security = Security(require_encryption=True, tls_ca_file=ours["tls_ca_file"], **roles)
+    with new_cluster(n_workers=1, protocol="tls://", security=security) as cluster:
+        address = cluster.scheduler_address
+        (tmp_path / "file").write_text(json.dumps({"address": address}))
+        with open_executor(ClusterOptions(scheduler_file=tmp_path / "file", **ours)) as executor:
+            assert executor.call(abs, -1) == 1
+        for options, message in [
+            ({}, "needs --tls-ca-file"),
+            (theirs | {"tls_ca_file": ours["tls_ca_file"]}, "Cannot reach"),
+            (ours | {"tls_key": theirs["tls_key"]}, "cannot be used"),
+            (ours | {"tls_key": "absent.pem"}, "--tls-key: there is no file"),
+        ]:
+            with pytest.raises(InputError, match=message):
+                connect(scheduler=address, **options)
