@@ -1,0 +1,59 @@
+"""Give each set an identifier, and choose sets by chromosome."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from dlong.core import chromosomes
+from dlong.core.account import Account
+from dlong.core.errors import InputError
+
+SECTION = "sets"
+# What a spreadsheet makes of MARCH1 or SEPT2.
+DATE = re.compile(r"\d{1,2}-(Mar|Sep|Oct|Dec)|(Mar|Sep|Oct|Dec)-\d\d|\d{4}-\d\d-\d\d([ T].*)?")
+
+
+def normalised(names: "pd.Series[str] | np.ndarray | list[str]") -> np.ndarray:
+    """Spell each chromosome's name the usual way."""
+    codes, distinct = pd.factorize(np.asarray(names, object))
+    return np.array([chromosomes.normalise(name) for name in distinct], object)[codes]
+
+
+def distinct_ids(names: list[str], account: Account) -> np.ndarray:
+    """Number the names that repeat, in the order given: ``Y_RNA#1``, ``Y_RNA#2``."""
+    times, taken, last = Counter(names), set(names), Counter[str]()
+    ids = np.array(names, object)
+    for index, name in enumerate(names):
+        while times[name] > 1 and ids[index] in taken:
+            last[name] += 1
+            ids[index] = f"{name}#{last[name]}"
+    if last:
+        account.count(SECTION, "sets that share a name", sum(times[name] for name in last))
+        account.note(SECTION, "Sets that share a name are tested apart, as NAME#1, NAME#2 and on.")
+    if dates := [name for name in times if DATE.fullmatch(name)]:
+        account.warn(
+            f"{len(dates)} gene names look like dates, such as {dates[0]!r}: a spreadsheet may "
+            "have changed names like MARCH1. They are tested under the names given."
+        )
+    return ids
+
+
+def on_chromosomes(chrom: np.ndarray, wanted: tuple[str, ...], account: Account) -> np.ndarray:
+    """Mark the sets that --chrom keeps."""
+    if not wanted:
+        return np.ones(len(chrom), bool)
+    kept = pd.Series(chrom).isin(normalised(list(wanted))).to_numpy()
+    if not kept.any():
+        raise InputError(
+            f"--chrom {','.join(wanted)} leaves no set: they are on {some_chromosomes(chrom)}."
+        )
+    account.count(SECTION, "sets on other chromosomes than --chrom", np.count_nonzero(~kept))
+    return kept
+
+
+def some_chromosomes(chrom: "np.ndarray | pd.Series[str]") -> str:
+    names = chromosomes.in_order(pd.unique(chrom))
+    shown = names if len(names) <= 6 else [*names[:3], "...", names[-1]]
+    return f"chromosome{'s' * (len(names) > 1)} {', '.join(shown)}"
