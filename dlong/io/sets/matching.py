@@ -156,7 +156,7 @@ class Matcher:
             return
         cause = "The genotypes may not have REF and ALT in the list's order."
         if not self.ref_is_known:
-            cause = "The genotype file does not say which allele is REF: state it with ORDER."
+            cause = "The genotype file does not say which allele is REF: give --bgen-ref."
         raise InputError(
             f"{len(indels):,} listed indels, such as {':'.join(map(str, indels.iloc[0]))}, match "
             f"or not by the order of their alleles, and A>AT is not AT>A. {cause} To go on "
