@@ -80,3 +80,12 @@ def cohort_of(y, X):
         X=np.column_stack([np.ones(y.size), X.reshape(y.size, -1)]),
         terms=(INTERCEPT, "age", "sex", "smoking"),
     )
+
+
+def print_row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_header(*names):
+    print_row(*names)
+    print("|---" * len(names) + "|")

@@ -4,20 +4,22 @@ Q is chi-square only where a gene's moments are sums over many people. A few car
 to be extreme make it large, so each gene must also pay its price in a saddlepoint test.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.special import ndtri_exp
 
 from dlong.association.saddlepoint import ScoreDistribution
 from dlong.selection.design import Design
-from dlong.selection.glm import Glm, fit_glm
-from dlong.selection.scad import Criterion
+from dlong.selection.glm import fit_glm
+from dlong.selection.qif import QifFit
 from dlong.selection.sums import inverse_root
 
 
 def confirm(
-    design: Design, glm: Glm, criterion: Criterion, n_free: int
+    design: Design, fit: QifFit, price: Callable[[int], float]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Drop the weakest gene of a selected model while its chi-square is below its price.
+    """Drop the weakest gene of a selected model while its chi-square is below ``price(terms)``.
 
     Returns a mask of the terms that stay, and each gene's last chi-square (NaN for covariates).
     """
@@ -28,22 +30,27 @@ def confirm(
         # Testing every gene again after each drop would take the square of their number. So an
         # old value may nominate the weakest, but only a current one drops or keeps a gene.
         weakest = genes[np.argmin(chi2[genes])]  # An untested gene is NaN, and comes first.
-        if is_current[weakest] and chi2[weakest] < criterion.price(int(kept.sum()) - n_free):
+        if is_current[weakest] and chi2[weakest] < price(int(kept.sum())):
             kept[weakest], is_current[:] = False, False
             genes.remove(weakest)
         elif stale := [gene for gene in (weakest, *genes) if not is_current[gene]]:
-            chi2[stale[0]], is_current[stale[0]] = _chi_square(design, glm, kept, stale[0]), True
+            chi2[stale[0]], is_current[stale[0]] = _chi_square(design, fit, kept, stale[0]), True
         else:
             break
     return kept, chi2
 
 
-def _chi_square(design: Design, glm: Glm, kept: np.ndarray, gene: int) -> float:
-    """Test one gene given the other kept terms, and express its p-value as a chi-square."""
+def _chi_square(design: Design, fit: QifFit, kept: np.ndarray, gene: int) -> float:
+    """Test one gene given the other kept terms, and express its p-value as a chi-square.
+
+    A person's score is ``1' S inverse(R) e``. The plain sum of residuals would let the people
+    with the most visits drown the others.
+    """
     others = np.flatnonzero(kept & (np.arange(len(kept)) != gene))
     reduced = design.take_terms(others)
-    s, e = reduced.residuals(reduced.predictor(fit_glm(reduced, glm.take(others)).beta))
-    u, weights = design.person_sums(s * e), design.person_sums(s * s)
+    s, e = reduced.residuals(reduced.predictor(fit_glm(reduced, fit.glm.take(others)).beta))
+    visit_weights = fit.R.solve(design, s[:, None])[:, 0]
+    u, weights = design.person_sums(visit_weights * e), design.person_sums(visit_weights * s)
     given = np.hstack([design.person_sums(reduced.X) / design.visits[:, None], reduced.Z])
     basis = given @ inverse_root(given.T @ (weights[:, None] * given))
     score = design.Z[:, gene - design.n_covariates]

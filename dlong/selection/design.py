@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 from scipy.special import expit
@@ -87,7 +88,7 @@ class Design:
         """Yield views of consecutive people."""
         starts = np.searchsorted(self.offsets, np.arange(0, len(self.y), BLOCK_VISITS))
         bounds = sorted({*starts.tolist(), self.n_people})
-        for first, stop in zip(bounds[:-1], bounds[1:], strict=True):
+        for first, stop in pairwise(bounds):
             offsets = self.offsets[first : stop + 1]
             yield self._part(offsets - offsets[0], slice(*offsets[[0, -1]]), slice(first, stop))
 

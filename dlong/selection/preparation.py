@@ -1,21 +1,35 @@
 """Turn a cohort into a design with standardized covariates."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from dlong.core.cohort import Cohort
 from dlong.core.errors import InputError
+from dlong.null.design import Design as LeastSquares
+from dlong.null.ranks import normal, normal_response
 from dlong.selection.design import Design
 from dlong.selection.glm import fit_glm
 
 
-def covariate_design(cohort: Cohort, response: np.ndarray, binomial: bool) -> Design:
-    """Return the model without genes. Covariates have mean 0 and SD 1 over the visits."""
+def covariate_design(cohort: Cohort, binomial: bool, rank: bool = False) -> Design:
+    """Return the model without genes. Covariates have mean 0 and SD 1 over the visits.
+
+    A `binomial` trait must be 0 or 1. Any other is made normal if `rank` is set.
+    """
     centre, scale = covariate_scales(cohort)
     X = np.ascontiguousarray((cohort.X - centre) / scale)
     no_genes = np.empty((cohort.n_people, 0))
-    design = Design(cohort.offsets, cohort.time, _slots(cohort), response, X, no_genes, binomial)
+    design = Design(cohort.offsets, cohort.time, _slots(cohort), cohort.y, X, no_genes, binomial)
     _require_residuals(design, cohort)
-    return design
+    return replace(design, y=_rank_normal(cohort)) if rank and not binomial else design
+
+
+def _rank_normal(cohort: Cohort) -> np.ndarray:
+    """Return the rank-normal residual, plus a fit that gives covariates their effects back."""
+    basis, ranked = LeastSquares.of(cohort), normal(cohort.y) * cohort.y.std()
+    fitted = ranked - basis.least_squares(ranked)[1] + cohort.y.mean()
+    return fitted + normal_response(basis, cohort.y)
 
 
 def covariate_scales(cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:

@@ -88,7 +88,7 @@ def scad_path(problem: Profile, criterion: Criterion) -> Path:
 
 @kernel
 def _descend(H: np.ndarray, c: np.ndarray, penalties: np.ndarray, most_terms: int) -> np.ndarray:
-    """Minimise ``t'Ht / 2 - c't + sum SCAD(|t_j|)`` by coordinates, from each solution to the next."""
+    """Minimise ``t'Ht / 2 - c't + sum SCAD(|t_j|)`` by coordinates, with warm starts."""
     t, residual, path = np.zeros(len(c)), c.copy(), np.zeros((len(penalties), len(c)))
     for k, penalty in enumerate(penalties):
         for _ in range(MOST_SWEEPS):

@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from dlong.core.errors import InputError
+from dlong.options.selection import SelectionOptions
 from dlong.selection.covariance import fit_covariance
 from dlong.selection.design import Design
 from dlong.selection.glm import fit_glm, score_and_information
@@ -95,21 +96,19 @@ class Shortlist:
         return self.genes[columns[columns >= 0]]
 
 
-def select_genes(
-    covariates: Design, source: GeneSource, procedure: Procedure, screening_gamma: float
-) -> Shortlist:
+def select_genes(covariates: Design, source: GeneSource, options: SelectionOptions) -> Shortlist:
     """Select among all genes if they are few. Otherwise screen and select until a model recurs."""
     statistics = source.scan(Screen.given(covariates))
     usable = np.flatnonzero(~np.isnan(statistics))
     if not len(usable):
         raise InputError(
             "No gene's score varies among the analysed people, so there is nothing to select. "
-            "Check that the regions and genotypes share a genome build, and --min-mac and --max-maf."
+            "Check the genome build of the regions, and the limits --min-mac and --max-maf."
         )
     size = len(usable)
+    procedure = Procedure.of(options, screening=size > MOST_GENES)
     if size > MOST_GENES:
         size = min(MOST_GENES, int(covariates.n_people / np.log(covariates.n_people)))
-        procedure = replace(procedure, gamma=screening_gamma)
     selected, met = usable[:0], [usable[:0]]
     while True:
         statistics[selected] = np.inf

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from scipy.special import chdtri
 
+from dlong.options.selection import SelectionOptions
 from dlong.selection.confirmation import confirm
 from dlong.selection.design import Design
 from dlong.selection.moments import Working, quadratic
@@ -12,18 +14,36 @@ from dlong.selection.qif import QifFit, fit_qif
 from dlong.selection.scad import Criterion, Path, polish, profile, scad_path
 
 MOST_ROUNDS = 20
+# With gamma 0.5 alone, 12% of null cohorts of 142 people and 37 genes would select something.
+FALSE_SHARE = 0.05
 
 Ending = Literal["settled", "cycle", "limit"]
 
 
 @dataclass(frozen=True)
 class Procedure:
-    """How to select. `confirm` asks for the saddlepoint test of each selected gene."""
+    """How to select.
+
+    `confirm` asks for the saddlepoint test of each selected gene. Gene number k of P must pass
+    it at the criterion's price, and with a p-value of at most ``false_share k / P``.
+    """
 
     working: Working
     gamma: float
     confirm: bool = True
     penalize_covariates: bool = False
+    false_share: float = 1.0
+
+    @classmethod
+    def of(cls, options: SelectionOptions, screening: bool = False) -> "Procedure":
+        weight = options.qif_weight or ("model" if options.guards else "shrunk")
+        working, gamma = Working(options.correlation, weight), options.gamma_for(screening)
+        false_share = FALSE_SHARE if options.gamma_is_auto else 1.0
+        return cls(working, gamma, options.guards, options.penalize_covariates, false_share)
+
+    def confirmation_price(self, criterion: Criterion, df: int) -> float:
+        floor = chdtri(1, self.false_share * df / criterion.n_candidates)
+        return max(criterion.price(df), float(floor))
 
     def n_free(self, design: Design) -> int:
         """Return how many of the first terms are never penalized."""
@@ -72,7 +92,11 @@ def select_terms(design: Design, procedure: Procedure, n_genes: int | None = Non
     best, rounds, ending = _alternate(design, procedure, criterion)
     terms, fit, confirmation = best.terms, best.fit, np.full(design.n_terms, np.nan)
     if procedure.confirm:
-        kept, confirmation[terms] = confirm(design.take_terms(terms), fit.glm, criterion, n_free)
+        kept, confirmation[terms] = confirm(
+            design.take_terms(terms),
+            fit,
+            lambda size: procedure.confirmation_price(criterion, size - n_free),
+        )
         if not kept.all():
             terms = terms[kept]
             fit = fit_qif(design.take_terms(terms), procedure.working)
