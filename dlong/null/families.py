@@ -82,7 +82,7 @@ class Families:
         if self.n_repaired:
             notes.append(
                 f"The relationship matrix of {self.n_repaired:,} families was not positive "
-                "semidefinite, as is usual after a threshold. Its negative eigenvalues were set to 0."
+                "semidefinite, as is usual after a threshold. Negative eigenvalues were set to 0."
             )
         return notes
 

@@ -94,7 +94,7 @@ class Likelihood:
         self.log_rates[0] -= np.log(self.time_scale)
         # Finite differences return to the same few rates and noises.
         fade = lru_cache(3)(partial(_fade, self.gap))
-        offsets = np.ascontiguousarray(cohort.offsets, np.int64)
+        offsets = np.array(cohort.offsets, np.int64)
         n_effects = self.n_effects
         self._filtered = lru_cache(6)(
             lambda noise, log_rate: filter_columns(

@@ -1,6 +1,7 @@
 """Cohorts for the null model's tests, and the dense formulas to compare with."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -86,8 +87,7 @@ def simulate(seed, times, K=None, **truth):
     cohort = cohort_of(table, ["time", "sex", "dose"][int(table.time.nunique() == 1) :])
     truth = {"sigma2_a": 1, "sigma2_r": 1, "sigma2_e": 0.5, "phi": 0.6} | truth
     root = np.linalg.cholesky(covariance(cohort, K, **truth) + 1e-12 * np.eye(len(person)))
-    cohort.y[:] = 0.3 * cohort.X.sum(axis=1) + root @ rng.normal(size=len(person))
-    return cohort
+    return replace(cohort, y=0.3 * cohort.X.sum(axis=1) + root @ rng.normal(size=len(person)))
 
 
 def irregular_times(seed, people, most=7):
