@@ -31,5 +31,15 @@ class Account:
         if message not in self.warnings:
             self.warnings.append(message)
 
+    def update(self, other: "Account") -> None:
+        """Add the entries of an account that was kept elsewhere."""
+        for section, counts in other.counts.items():
+            self.counts.setdefault(section, {}).update(counts)
+        for section, messages in other.notes.items():
+            for message in messages:
+                self.note(section, message)
+        for message in other.warnings:
+            self.warn(message)
+
     def to_json(self) -> dict[str, Any]:
         return {"counts": self.counts, "notes": self.notes, "warnings": self.warnings}

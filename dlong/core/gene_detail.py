@@ -22,6 +22,8 @@ class GeneDetail:
         without the one person who adds most to it.
     carriers
         Positions among the cohort's people. Personal data: never written to a report.
+    is_time
+        Whether these are the gene-by-time tests, as they are where those are the stronger.
     """
 
     trait: str
@@ -40,3 +42,4 @@ class GeneDetail:
     mlog10p_without_variant: np.ndarray
     mlog10p_without_person: float
     carriers: np.ndarray
+    is_time: bool = False

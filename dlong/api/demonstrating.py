@@ -1,0 +1,50 @@
+"""The whole workflow on a small simulated cohort."""
+
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import xarray as xr
+
+from dlong.api.importing import import_genotypes
+from dlong.api.scanning import run
+from dlong.api.verb import verb
+from dlong.core.errors import InputError
+from dlong.io.storage import Location
+from dlong.options.cluster import ClusterOptions
+from dlong.options.commands import DEMO, Settings
+from dlong.options.output import OutputOptions
+from dlong.simulate.demo import write_demo
+
+INPUT_FOLDER = "demo_input"
+TESTS = ("lskat", "lbt", "omnibus", "time", "average")
+
+
+@verb(DEMO)
+def demo(settings: Settings) -> xr.Dataset:
+    """Simulate a cohort with planted genes into ``out/demo_input``, import it, and `run`."""
+    out = Location.of(settings[OutputOptions].out or ".")
+    if not out.is_local:
+        raise InputError("The demo writes to a local folder, not to a URL.")
+    folder, where = Path(out.url, INPUT_FOLDER), asdict(settings[ClusterOptions])
+    with TemporaryDirectory() as scratch:
+        files = write_demo(Path(scratch))
+        _copy_unless_edited(Path(scratch), folder)
+    store = folder / "geno.vcz"
+    if not (store / ".zgroup").exists():
+        import_genotypes(folder / files.geno.name, store, **where)
+    inputs = store, folder / files.pheno.name, folder / files.regions.name
+    results = run(*inputs, trait=files.trait, covar=files.covar, tests=TESTS, out=out.url, **where)
+    return results.assign_attrs(planted=files.planted)
+
+
+def _copy_unless_edited(source: Path, folder: Path) -> None:
+    """People try things out on the demo's files; a second demo must not undo their edits."""
+    contents = {folder / path.name: path.read_bytes() for path in source.iterdir()}
+    for path, content in contents.items():
+        if path.exists() and path.read_bytes() != content:
+            raise InputError(f"{path} is not the demo's own. Choose another output folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, content in contents.items():
+        if not path.exists():
+            path.write_bytes(content)

@@ -1,0 +1,120 @@
+"""Fit, save and load null models."""
+
+import json
+import os
+from dataclasses import replace
+from typing import Any
+
+from dlong.api.job import Job, open_job
+from dlong.api.outputs import NULL_FILES
+from dlong.api.provenance import digest
+from dlong.api.verb import verb
+from dlong.core.account import Account
+from dlong.core.cohort import Cohort
+from dlong.core.errors import InputError
+from dlong.core.null_model import NullModel
+from dlong.io.kinship import read_kinship
+from dlong.io.null_store import read_null, write_null
+from dlong.io.output import RUN_RECORD
+from dlong.io.phenotypes.cohorts import read_cohorts
+from dlong.io.predictions import read_predictions
+from dlong.io.storage import Location
+from dlong.null.fitting import fit_null
+from dlong.options.commands import FIT, Settings
+from dlong.options.genotypes import GenotypeOptions
+from dlong.options.model import ModelOptions
+from dlong.options.phenotypes import PhenotypeOptions
+from dlong.options.scan import SavedNullOptions, SuiteOptions
+
+
+@verb(FIT)
+def fit(settings: Settings) -> NullModel | list[NullModel]:
+    """Fit the null model to a table of visits. Several traits give a list of models.
+
+    With `geno`, only genotyped people are analysed. With `out`, the models are saved there.
+    """
+    with open_job(settings, NULL_FILES) as job:
+        if job.folder and (job.folder.location / "results.zarr").exists():
+            raise InputError(
+                f"{job.folder.location} holds results, which would pass for those of the new "
+                "model. Fit into another folder, or use `dlong run` to replace both."
+            )
+        models = fit_models(job, load_cohorts(job))
+        if job.folder:
+            with job.publish(NULL_FILES) as staging:
+                write_null(models, staging)
+    return models[0] if len(models) == 1 else models
+
+
+def load_null(folder: str | os.PathLike[str], **storage: Any) -> NullModel | list[NullModel]:
+    """Load what `fit` or `run` saved. Several traits give a list of models."""
+    models = read_null(Location.of(folder, **storage))
+    return models[0] if len(models) == 1 else models
+
+
+def load_cohorts(job: Job) -> list[Cohort]:
+    options = job.settings[GenotypeOptions]
+    if not options.geno and (options.keep is not None or options.remove is not None):
+        raise InputError("--keep and --remove choose among genotyped people, so they need --geno.")
+    samples = job.genotypes.samples if options.geno else None
+    with job.stage("Reading the phenotypes"):
+        return read_cohorts(job.settings[PhenotypeOptions], samples, job.account)
+
+
+def model_inputs(job: Job, cohort: Cohort) -> dict[str, Any]:
+    """Read the relatives and polygenic predictions of a cohort's people."""
+    options = job.settings[ModelOptions]
+    inputs: dict[str, Any] = {"with_slope": "time" in job.settings[SuiteOptions].tests}
+    if options.kinship is not None:
+        rules = {"scale": options.kinship_scale, "minimum": options.kinship_min}
+        inputs["kinship"] = read_kinship(options.kinship, cohort, job.account, **rules)
+    if options.pred is not None:
+        inputs["predictions"] = read_predictions(options.pred, cohort, job.account)
+    return inputs
+
+
+def fit_models(job: Job, cohorts: list[Cohort]) -> list[NullModel]:
+    options, models = job.settings[ModelOptions], []
+    for cohort in cohorts:
+        with job.stage(f"Fitting the null model of {cohort.trait}"):
+            inputs = model_inputs(job, cohort)
+            model = fit_null(cohort, options, **inputs)
+        identity = digest(cohort, inputs, replace(options, kinship=None, pred=None))
+        models.append(replace(model, identity=identity))
+        for note in model.notes:
+            job.account.note(f"trait {cohort.trait}", note)
+        if not model.estimates.converged:
+            job.account.warn(f"The null model of {cohort.trait} did not converge.")
+    job.record["fit"] = {
+        "options": job.settings[PhenotypeOptions].to_json() | options.to_json(),
+        "account": json.loads(json.dumps(job.account.to_json())),
+    }
+    return models
+
+
+def given_models(job: Job) -> list[NullModel]:
+    """Return the models that `null` holds or names, and take over the account of their fit."""
+    models = []
+    for given in job.settings[SavedNullOptions].null:
+        if isinstance(given, NullModel):
+            models.append(given)
+        elif isinstance(given, str):
+            models += read_null(job.locate(given))
+            _inherit_record(job, job.locate(given))
+        else:
+            raise InputError(f"null takes models from `fit` or their folders, not {type(given)}.")
+    traits = [model.trait for model in models]
+    if repeated := {trait for trait in traits if traits.count(trait) > 1}:
+        raise InputError(
+            f"Several null models are for {', '.join(sorted(repeated))}. Scan them separately."
+        )
+    return models
+
+
+def _inherit_record(job: Job, folder: Location) -> None:
+    try:
+        fit = json.loads((folder / RUN_RECORD).read_bytes() or b"")["fit"]
+    except (ValueError, KeyError):
+        return  # The model was copied without its record.
+    job.record["fit"] = fit
+    job.account.update(Account(**fit["account"]))

@@ -1,0 +1,90 @@
+"""Join the results of several scans."""
+
+import json
+
+import pandas as pd
+import xarray as xr
+
+from dlong.api.fitting import given_models
+from dlong.api.job import Job, open_job
+from dlong.api.outputs import SCAN_FILES
+from dlong.api.results import count_statuses, write_scan
+from dlong.api.verb import verb
+from dlong.core.chromosomes import in_order
+from dlong.core.errors import InputError
+from dlong.core.null_model import NullModel
+from dlong.engine.genes import mark_time_hits
+from dlong.io.output import RUN_RECORD
+from dlong.io.results import read_results, to_dataset, to_table
+from dlong.options.commands import MERGE, Settings
+from dlong.options.output import MergeOptions, OutputOptions
+
+ROW = ["trait", "gene_id", "mask", "max_maf", "singletons"]
+
+
+@verb(MERGE)
+def merge(settings: Settings) -> xr.Dataset:
+    """Join scans of different chromosomes or traits. With `null`, also draw the report."""
+    with open_job(settings, SCAN_FILES) as job:
+        folders = [job.locate(folder) for folder in settings[MergeOptions].folders]
+        if (out := settings[OutputOptions].out) is not None and job.locate(out) in folders:
+            raise InputError(f"{out} is one of the folders to join. Write to another.")
+        parts = [read_results(folder) for folder in folders]
+        records = [json.loads((folder / RUN_RECORD).read_bytes() or b"") for folder in folders]
+        table = _join(parts)
+        mark_time_hits(table)
+        results = to_dataset(table).assign_attrs(analysis=_one_analysis_a_trait(parts))
+        count_statuses(job, table)
+        job.record["null_models"] = {
+            trait: identity for each in records for trait, identity in each["null_models"].items()
+        }
+        job.record["parts"] = {
+            str(each): record for each, record in zip(folders, records, strict=True)
+        }
+        models = _models(job)
+        for record in records:
+            for warning in record["account"]["warnings"]:
+                job.account.warn(warning)
+        if job.folder:
+            with job.publish(SCAN_FILES) as staging:
+                write_scan(job, results, models, [], staging)
+    return results
+
+
+def _join(parts: list[xr.Dataset]) -> pd.DataFrame:
+    table = pd.concat([to_table(part) for part in parts], ignore_index=True)
+    if (repeated := table.duplicated([name for name in ROW if name in table])).any():
+        raise InputError(
+            f"{repeated.sum():,} rows are in more than one folder, such as those of "
+            f"{table['gene'][repeated].iloc[0]}. Name each folder once, and give each job "
+            "its own --chrom."
+        )
+    table = table.fillna({name: "" for name in table if name.endswith(("status", "note"))})
+    orders = {"trait": table["trait"].unique(), "chrom": in_order(table["chrom"].unique())}
+    table = table.sort_values(
+        list(orders), key=lambda column: pd.Index(orders[column.name]).get_indexer(column)
+    )
+    return table.reset_index(drop=True)
+
+
+def _one_analysis_a_trait(parts: list[xr.Dataset]) -> list[list[str]]:
+    analyses: dict[str, str] = {}
+    for part in parts:
+        for trait, analysis in part.attrs["analysis"]:
+            if analyses.setdefault(trait, analysis) != analysis:
+                raise InputError(
+                    f"The folders tested {trait} with different null models or options, so their "
+                    "results do not belong in one table. Compare their run.json files."
+                )
+    return [list(pair) for pair in analyses.items()]
+
+
+def _models(job: Job) -> list[NullModel]:
+    """Return the given models of the joined traits, which must be those that were scanned."""
+    given, scanned = {model.trait: model for model in given_models(job)}, job.record["null_models"]
+    if not given:
+        return []
+    for trait, identity in scanned.items():
+        if trait not in given or given[trait].identity != identity:
+            raise InputError(f"--null lacks the model that {trait} was scanned with.")
+    return [given[trait] for trait in scanned]

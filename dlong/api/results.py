@@ -1,0 +1,73 @@
+"""Write a scan's results, and load them again."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from dlong.api.job import Job
+from dlong.core.gene_detail import GeneDetail
+from dlong.core.null_model import NullModel
+from dlong.engine import genes
+from dlong.io.results import read_results, to_table, write_results, write_table
+from dlong.io.storage import Location
+from dlong.options.report import ReportOptions
+
+
+def load_results(folder: str | os.PathLike[str], **storage: Any) -> xr.Dataset:
+    """Load the results that `scan`, `run` or `merge` wrote to a folder."""
+    return read_results(Location.of(folder, **storage))
+
+
+def gene_table(results: xr.Dataset) -> pd.DataFrame:
+    """Return the table of ``genes.tsv``: one combined p-value for each trait and gene."""
+    return genes.gene_table(to_table(results))
+
+
+def write_scan(
+    job: Job,
+    results: xr.Dataset,
+    models: Sequence[NullModel],
+    details: list[GeneDetail],
+    staging: Path,
+) -> None:
+    """Write the tables and, if it is wanted and the models are at hand, the report."""
+    table, options = to_table(results), job.settings[ReportOptions]
+    combined = genes.gene_table(table)
+    write_table(table, staging / "results.tsv")
+    write_table(combined, staging / "genes.tsv")
+    write_results(results, staging / "results.zarr")
+    if options.report and models:
+        # matplotlib takes half a second to import.
+        from dlong.report.scan_page import scan_report
+        from dlong.report.sharing import shareable_table
+
+        with job.stage("Drawing the report"):
+            page = scan_report(table, combined, list(models), details, job.account, options)
+        (staging / "report.html").write_text(page, encoding="utf-8")
+        write_table(shareable_table(table, options.min_cell), staging / "shareable.tsv")
+
+
+def count_statuses(job: Job, table: pd.DataFrame) -> None:
+    counts = table["status"].value_counts()
+    for status, number in counts.items():
+        job.account.count("results", f"rows with status {status}", number)
+    job.record["complete"] = not {"failed", "too_large"}.intersection(counts.index)
+    if "failed" in counts:
+        job.account.warn(
+            f"{_genes_with(table, 'failed')} kept killing workers, and went untested. Give the "
+            "workers more memory and run the same command: finished batches are kept."
+        )
+    if "too_large" in counts:
+        job.account.warn(
+            f"{_genes_with(table, 'too_large')} had too many variants or carriers to test. "
+            "Split them, or lower --max-maf."
+        )
+
+
+def _genes_with(table: pd.DataFrame, status: str) -> str:
+    names = table.loc[table["status"] == status, "gene"].unique()
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -1,0 +1,105 @@
+"""Test genes against null models."""
+
+from collections.abc import Sequence
+
+import xarray as xr
+
+from dlong import __version__
+from dlong.api.fitting import fit_models, given_models, load_cohorts
+from dlong.api.job import Job, open_job
+from dlong.api.outputs import NULL_FILES, SCAN_FILES
+from dlong.api.provenance import digest
+from dlong.api.results import count_statuses, write_scan
+from dlong.api.verb import verb
+from dlong.core.errors import InputError
+from dlong.core.null_model import NullModel
+from dlong.core.variant_sets import VariantSets
+from dlong.engine import follow_up
+from dlong.engine.context import scan_context
+from dlong.engine.gathering import count_fates, result_table, variant_tables
+from dlong.engine.genes import mark_time_hits
+from dlong.engine.relatives import warn_of_relatives
+from dlong.engine.scanning import scan_sets
+from dlong.io.null_store import write_null
+from dlong.io.results import to_dataset, write_gzipped_table, write_table
+from dlong.io.sets.reading import read_variant_sets
+from dlong.options.commands import RUN, SCAN, Settings
+from dlong.options.report import ReportOptions
+from dlong.options.scan import ScanOptions, SuiteOptions
+from dlong.options.sets import SetOptions
+
+
+@verb(SCAN)
+def scan(settings: Settings) -> xr.Dataset:
+    """Test each gene against one or several null models, in one pass over the genotypes.
+
+    Returns the result columns along one ``row`` dimension. With `out`, also writes them there.
+    """
+    with open_job(settings, SCAN_FILES) as job:
+        models = given_models(job)
+        return _scan(job, models, load_sets(job))
+
+
+@verb(RUN)
+def run(settings: Settings) -> xr.Dataset:
+    """Fit the null model and test each gene. With `out`, write the tables and the report there.
+
+    Returns the result columns along one ``row`` dimension.
+    """
+    with open_job(settings, NULL_FILES + SCAN_FILES) as job:
+        cohorts = load_cohorts(job)
+        sets = load_sets(job)
+        return _scan(job, fit_models(job, cohorts), sets, saves_models=True)
+
+
+def load_sets(job: Job) -> VariantSets:
+    options = job.settings[ScanOptions]
+    if job.folder is None and job.settings.command.writes:
+        for name in ("write_variants", "leave_one_out"):
+            if getattr(options, name):
+                raise InputError(f"{name} writes a table of its own, so it needs out.")
+    genotypes = job.genotypes
+    with job.stage("Reading the variant sets"):
+        sets = read_variant_sets(job.settings[SetOptions], genotypes, job.account)
+    follow_up.require_genes(options.leave_one_out, sets)
+    return sets
+
+
+def _scan(
+    job: Job, models: Sequence[NullModel], sets: VariantSets, saves_models: bool = False
+) -> xr.Dataset:
+    genotypes, executor = job.genotypes, job.executor
+    options, tests = job.settings[ScanOptions], job.settings[SuiteOptions].all_tests
+    context = scan_context(models, genotypes, options, tests, executor)
+    analysis = {model.trait: digest(model.identity, options, sorted(tests)) for model in models}
+    checkpoints = job.folder and job.folder.checkpoints(
+        digest(__version__, list(analysis.items()), genotypes.identity, sets)
+    )
+    outcome = scan_sets(context, sets, genotypes, executor, checkpoints)
+    table = result_table(outcome, models, sets, context)
+    mark_time_hits(table)
+    results = to_dataset(table).assign_attrs(analysis=[list(pair) for pair in analysis.items()])
+    count_fates(outcome, models, job.account)
+    count_statuses(job, table)
+    if job.folder is None:
+        return results
+    job.record["null_models"] = {model.trait: model.identity for model in models}
+    job.record["batches"] = {"finished": len(outcome.tables), "resumed": outcome.n_resumed}
+    report, details = job.settings[ReportOptions], []
+    follow = sets, genotypes.variants, context, executor
+    if report.report:
+        unrelated = [model.cohort for model in models if model.kinship is None]
+        warn_of_relatives(unrelated, genotypes, executor, job.account)
+        details = follow_up.gene_details(table, report.top_genes, *follow)
+    replaced = SCAN_FILES + NULL_FILES if saves_models else SCAN_FILES
+    with job.publish(replaced, keep_checkpoints="failed" in outcome.untested.values()) as staging:
+        if saves_models:
+            write_null(list(models), staging)
+        if options.write_variants:
+            parts = variant_tables(outcome, models, sets, options.limits, genotypes.variants)
+            write_gzipped_table(parts, staging / "variants.tsv.gz")
+        if options.leave_one_out:
+            left_out = follow_up.leave_one_out(table, models, *follow)
+            write_table(left_out, staging / "leave_one_out.tsv")
+        write_scan(job, results, models, details, staging)
+    return results

@@ -1,0 +1,156 @@
+"""The rows of one gene for one trait: a subset of its variants for each mask and limit."""
+
+from collections.abc import Collection
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from dlong.association.collapsing import collapse
+from dlong.association.combine import fisher
+from dlong.association.scores import RegionScores, region_scores
+from dlong.association.suite import run_tests
+from dlong.association.tail import LOG_10
+from dlong.association.trait import Kind, TraitScores
+from dlong.association.weights import balance, variant_weights
+from dlong.core.minor_alleles import MinorAlleles
+from dlong.core.variant_sets import VariantSets
+from dlong.options.scan import ScanOptions
+
+# The name in the results of each column that a further kind of scores gives.
+RENAMED: dict[Kind, dict[str, str]] = {
+    "time": {
+        "mlog10p_lskat": "mlog10p_lskat_time",
+        "mlog10p_lbt": "mlog10p_lbt_time",
+        "beta_lbt": "beta_time",
+        "se_lbt": "se_time",
+        "beta_allele": "beta_allele_time",
+        "se_allele": "se_allele_time",
+        "status": "time_status",
+    },
+    "average": {"mlog10p_lskat": "mlog10p_skat_avg", "mlog10p_lbt": "mlog10p_bt_avg"},
+    "baseline": {"mlog10p_lskat": "mlog10p_skat_bl", "mlog10p_lbt": "mlog10p_bt_bl"},
+}
+
+
+class Fate(IntEnum):
+    """What became of a variant. Where its sets disagree, the largest counts."""
+
+    UNREAD = 0
+    IN_NO_MASK = 1
+    MONOMORPHIC = 2
+    LOW_CALL_RATE = 3
+    TOO_RARE = 4
+    TOO_COMMON = 5
+    USED = 6
+    USED_REF_MINOR = 7
+
+
+class Gene:
+    """One set's usable variants. Its rows take submatrices of one covariance."""
+
+    def __init__(
+        self,
+        sets: VariantSets,
+        index: int,
+        alleles: MinorAlleles,
+        trait: TraitScores,
+        options: ScanOptions,
+    ) -> None:
+        self.trait, self.options = trait, options
+        entries = sets.entries(index)
+        in_mask = np.ones((alleles.n_variants, len(sets.masks)), bool)
+        if sets.in_mask is not None and sets.category is not None:
+            in_mask = sets.in_mask[sets.category[entries]]
+        frequency = alleles.maf
+        if sets.frequency is not None:
+            given = sets.frequency[entries]
+            frequency = np.where(np.isnan(given), frequency, given)
+        self.fates = _fates(alleles, frequency, in_mask.any(axis=1), options)
+        used = np.flatnonzero(self.fates >= Fate.USED)
+        self.alleles, self.variant = alleles.take(used), sets.variant[entries][used]
+        self.in_mask, self.frequency = in_mask[used], frequency[used]
+        self.given_weights = None if sets.weight is None else sets.weight[entries][used]
+        self.multiplies_weights = sets.weight_rule == "multiply"
+        self._scores: dict[Kind, RegionScores] = {}
+
+    def scores(self, kind: Kind) -> RegionScores:
+        if kind not in self._scores:
+            self._scores[kind] = region_scores(self.alleles, self.trait.scores[kind])
+        return self._scores[kind]
+
+    def chosen(self, mask: int, limit: float) -> np.ndarray:
+        """Return the positions of a row's variants. A limit of 0 takes the singletons."""
+        within = self.frequency <= limit if limit else self.alleles.mac < 1.5
+        return np.flatnonzero(self.in_mask[:, mask] & within)
+
+
+class Row:
+    """Some of a gene's variants, after any collapsing, and their weights."""
+
+    def __init__(self, gene: Gene, chosen: np.ndarray) -> None:
+        self.gene, self.chosen = gene, chosen
+        self.merged = gene.alleles.mac[chosen] <= gene.options.collapse_mac
+        given = None if gene.given_weights is None else gene.given_weights[chosen]
+        self._collapsed = None
+        if self.merged.sum() > 1:
+            n_people = gene.trait.people.n_people
+            self._collapsed = collapse(gene.alleles.take(chosen), self.merged, n_people)
+            if given is not None:
+                given = np.append(given[~self.merged], given[self.merged].mean())
+        self.level = self.scores("level")
+        self.weights = self.burden_weights = variant_weights(gene.options.weights, self.level)
+        if given is not None:
+            stated = given * self.weights if gene.multiplies_weights else given
+            self.weights = self.burden_weights = np.where(np.isnan(given), self.weights, stated)
+        if gene.options.weights == "balanced":
+            self.weights, self.burden_weights = balance(self.weights, self.scores("unweighted"))
+
+    def scores(self, kind: Kind) -> RegionScores:
+        if self._collapsed is not None:
+            return region_scores(self._collapsed, self.gene.trait.scores[kind])
+        return self.gene.scores(kind).subset(self.chosen)
+
+    def weight_of_each(self) -> np.ndarray:
+        """Return the kernel weight of each chosen variant; collapsed ones share theirs."""
+        if self._collapsed is None:
+            return self.weights
+        return self.weights[np.where(self.merged, -1, np.cumsum(~self.merged) - 1)]
+
+    def test(self, scores: RegionScores, tests: Collection[str]) -> dict[str, Any]:
+        return run_tests(scores, self.weights, tests, self.burden_weights)
+
+    def columns(self, tests: Collection[str]) -> dict[str, Any]:
+        """Return the row's counts and the results of its tests."""
+        alleles, trait = self.gene.alleles, self.gene.trait
+        is_carrier, _ = alleles.carriers(self.chosen, trait.people.n_people)
+        row = self.test(self.level, tests) | {
+            "n_variants": len(self.chosen),
+            "n_carriers": np.count_nonzero(is_carrier),
+            "mac": alleles.mac[self.chosen].sum(),
+        }
+        if trait.is_case is not None:
+            row["n_case_carriers"] = np.count_nonzero(is_carrier & trait.is_case)
+        for kind, names in RENAMED.items():
+            if kind in trait.scores:
+                further = self.test(self.scores(kind), ("lskat", "lbt"))
+                row |= {new: further[old] for old, new in names.items() if old in further}
+        if "mlog10p_lskat" in row and "mlog10p_lskat_time" in row:
+            parts = -LOG_10 * row["mlog10p_lskat"], -LOG_10 * row["mlog10p_lskat_time"]
+            row["mlog10p_joint"] = abs(fisher(*parts)) / LOG_10
+        return row
+
+
+def _fates(
+    alleles: MinorAlleles, frequency: np.ndarray, in_a_mask: np.ndarray, options: ScanOptions
+) -> np.ndarray:
+    fates = alleles.minor_is_ref.astype(np.uint8) + np.uint8(Fate.USED)
+    too_common = frequency > options.limits[-1]
+    if options.limits[0] == 0:
+        too_common &= alleles.mac >= 1.5
+    fates[too_common] = Fate.TOO_COMMON
+    fates[alleles.mac < options.min_mac] = Fate.TOO_RARE
+    fates[alleles.call_rate < options.min_call_rate] = Fate.LOW_CALL_RATE
+    fates[alleles.mac == 0] = Fate.MONOMORPHIC
+    fates[~in_a_mask] = Fate.IN_NO_MASK
+    return fates

@@ -1,0 +1,71 @@
+"""What single variants and single people contribute to a row's result."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dlong.association.gene import Gene, Row
+from dlong.association.scores import region_scores
+from dlong.association.suite import tails_for
+from dlong.association.tail import LOG_10
+from dlong.association.trait import Kind
+from dlong.options.scan import BASIC_TESTS
+
+
+def single_variant_tests(gene: Gene) -> dict[str, np.ndarray]:
+    """Return counts and tests for each of the gene's usable variants."""
+    alleles, scores = gene.alleles, gene.scores("level")
+    testable = np.flatnonzero(scores.informative)
+    mlog10p = np.full(len(scores), np.nan)
+    mlog10p[testable] = np.abs(tails_for(scores, np.ones(len(scores))).variants(testable)) / LOG_10
+    variance = np.where(scores.informative, scores.variance, np.nan)
+    return {
+        "variant": gene.variant,
+        "minor_is_ref": alleles.minor_is_ref,
+        "maf": alleles.maf,
+        "mac": alleles.mac,
+        "n_carriers": alleles.carriers(np.arange(len(scores)), gene.trait.people.n_people)[1],
+        "call_rate": alleles.call_rate,
+        "score": scores.S,
+        "variance": variance,
+        "beta": scores.S / variance,
+        "se": variance**-0.5,
+        "mlog10p": mlog10p,
+    }
+
+
+def kernel_shares(row: Row, kind: Kind) -> np.ndarray:
+    """Return each variant's share of the kernel statistic."""
+    parts = (row.weight_of_each() * row.gene.scores(kind).S[row.chosen]) ** 2
+    return parts / (parts.sum() or 1)
+
+
+def without_variants(row: Row, kind: Kind, most: int) -> dict[int, dict[str, Any]]:
+    """Retest without each of the `most` variants with the largest shares, by position in the row."""
+    results: dict[int, dict[str, Any]] = {}
+    for position in np.sort(np.argsort(-kernel_shares(row, kind), kind="stable")[:most]):
+        if len(row.chosen) == 1:
+            results[position] = {"status": "no_variants"}
+        else:
+            rest = Row(row.gene, np.delete(row.chosen, position))
+            results[position] = rest.test(rest.scores(kind), BASIC_TESTS)
+    return results
+
+
+def without_person(row: Row, kind: Kind) -> dict[str, Any]:
+    """Retest with the calls set missing for the person who adds most to the stronger test."""
+    scores = row.scores(kind)
+    result = row.test(scores, BASIC_TESTS)
+    if result.get("mlog10p_lbt", 0) > result.get("mlog10p_lskat", 0):
+        direction = row.burden_weights * (row.burden_weights @ scores.S)
+    else:
+        direction = row.weights**2 * scores.S
+    alleles, u = scores.alleles, scores.people.u
+    theirs = alleles.person == np.argmax(u * alleles.times(direction, len(u)))
+    imputed = np.repeat(2 * alleles.maf, np.diff(alleles.offsets))
+    # A variant that only they carry is gone altogether.
+    imputed[alleles.dose >= np.repeat(alleles.mac, np.diff(alleles.offsets))] = 0
+    dose = np.where(theirs, imputed, alleles.dose)
+    rest = replace(alleles, dose=dose, called=alleles.called & ~theirs)
+    return row.test(region_scores(rest, scores.people), BASIC_TESTS)

@@ -1,0 +1,46 @@
+"""All that a task needs to know of one trait."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from dlong.association.conditioning import condition
+from dlong.core.minor_alleles import AnalysedPeople
+from dlong.core.null_model import PersonScores
+
+# "unweighted" has no trait: its V is the genotypes' least-squares covariance.
+Kind = Literal["level", "time", "average", "baseline", "unweighted"]
+
+
+@dataclass(frozen=True, eq=False)
+class TraitScores:
+    """Scores for each kind of test that was asked for. It holds no ID and no visit.
+
+    Attributes
+    ----------
+    is_case
+        For a binary trait: who is a case at any visit.
+    conditioned_on
+        Doses of the variants to adjust for, shape (people, variants).
+    """
+
+    people: AnalysedPeople
+    scores: dict[Kind, PersonScores]
+    is_case: np.ndarray | None = None
+    conditioned_on: np.ndarray | None = None
+
+    def for_chromosome(self, chrom: str) -> "TraitScores":
+        scores = {kind: each.for_chromosome(chrom) for kind, each in self.scores.items()}
+        if (columns := self.conditioned_on) is not None:
+            scores = {kind: condition(each, columns) for kind, each in scores.items()}
+        return replace(self, scores=scores, conditioned_on=None)
+
+
+def unweighted_scores(covariates: np.ndarray) -> PersonScores:
+    """Return scores whose covariance is the projection off these person-level covariates."""
+    n_people = len(covariates)
+    size = np.linalg.norm(covariates, axis=0)
+    basis, strength, _ = np.linalg.svd(covariates / np.where(size, size, 1), full_matrices=False)
+    basis = np.ascontiguousarray(basis[:, strength > 1e-9 * strength[0]])
+    return PersonScores(np.zeros(n_people), np.ones(n_people), basis)

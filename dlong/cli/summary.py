@@ -1,0 +1,107 @@
+"""The closing summary of each command."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from dlong.api.results import gene_table
+from dlong.core.null_model import NullModel
+from dlong.io.output import RUN_RECORD
+from dlong.io.results import to_table
+from dlong.io.storage import Location
+from dlong.options.cluster import ClusterOptions
+from dlong.options.commands import Command
+from dlong.report.formats import p_text
+from dlong.report.inflation import genomic_inflation
+
+TOP_GENES = 5
+COMPONENTS = ("sigma2_a", "sigma2_g", "sigma2_slope", "cov_a_slope", "sigma2_r", "phi", "sigma2_e")
+
+
+def summarise(command: Command, result: Any, given: Mapping[str, Any]) -> str:
+    lines = SUMMARIES[command.name](result)
+    if command.writes:
+        storage = ClusterOptions(storage_options=given.get("storage_options", ())).storage_options
+        record = Location.of(given["out"], storage) / RUN_RECORD
+        names = json.loads(record.read_bytes() or b"")["outputs"]
+        lines.append(f"In {given['out']}: {', '.join(names)}")
+        if "report.html" in names:
+            lines.append(f"Open {given['out'].rstrip('/')}/report.html")
+    # A gene or trait's name must not steer the terminal.
+    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+
+
+def is_complete(result: Any) -> bool:
+    if isinstance(result, xr.Dataset) and "status" in result:
+        return not {"failed", "too_large"}.intersection(result["status"].to_numpy())
+    return True
+
+
+def _models(result: NullModel | list[NullModel]) -> list[str]:
+    lines = []
+    for model in result if isinstance(result, list) else [result]:
+        estimates = model.estimates
+        lines.append(f"{model.trait}: {model.n_people:,} people, {model.n_obs:,} visits")
+        values = {name: getattr(estimates, name) for name in COMPONENTS}
+        shown = ", ".join(f"{name} {value:.4g}" for name, value in values.items() if value)
+        lines.append(f"  {estimates.covariance} by {estimates.method.upper()}: {shown}")
+        if estimates.candidates:
+            table = pd.DataFrame(estimates.candidates).to_string(index=False)
+            lines += [f"  {line}" for line in table.splitlines()]
+        lines += [f"  {note}" for note in model.notes]
+    return [*lines, ""]
+
+
+def _results(results: xr.Dataset) -> list[str]:
+    lines, genes = [], gene_table(results)
+    for trait, rows in to_table(results).groupby("trait", sort=False):
+        own = genes[genes["trait"] == trait]
+        n_tested = own["mlog10p_gene"].count()
+        lines.append(
+            f"{trait}: {rows['n_people'].iloc[0]:,} people, {rows['n_obs'].iloc[0]:,} visits, "
+            f"{n_tested:,} of {len(own):,} genes tested"
+        )
+        if n_tested:
+            lines += _inflation(rows)
+            lines.append(f"  Top genes (Bonferroni: p < {0.05 / n_tested:.2g})")
+            lines += _top(own, "mlog10p_gene")
+        if "mlog10p_gene_time" in own and own["mlog10p_gene_time"].count():
+            lines += ["  Top genes for change over time", *_top(own, "mlog10p_gene_time")]
+        lines.append("")
+    if planted := results.attrs.get("planted"):
+        lines.append("Planted: " + ", ".join(f"{gene} ({kind})" for gene, kind in planted.items()))
+    return lines
+
+
+def _inflation(rows: pd.DataFrame) -> list[str]:
+    tests = {"LSKAT": rows["mlog10p_lskat"], "LBT": rows["mlog10p_lbt"]}
+    values = [f"{genomic_inflation(p):.2f} for {name}" for name, p in tests.items() if p.count()]
+    return [f"  Inflation (lambda): {', '.join(values)}"]
+
+
+def _top(genes: pd.DataFrame, column: str) -> list[str]:
+    top = genes.dropna(subset=column).nlargest(TOP_GENES, column)
+    places = [f"{row.chrom}:{row.start}-{row.end}" for row in top.itertuples()]
+    width, place_width = top["gene"].str.len().max(), max(map(len, places))
+    return [
+        f"    {gene:<{width}}  {place:<{place_width}}  p = {p_text(mlog10p)}"
+        for gene, place, mlog10p in zip(top["gene"], places, top[column], strict=True)
+    ]
+
+
+def _text(result: object) -> list[str]:
+    return str(result).splitlines()
+
+
+SUMMARIES: dict[str, Callable[[Any], list[str]]] = {
+    "demo": _results,
+    "import": _text,
+    "check": _text,
+    "fit": _models,
+    "scan": _results,
+    "run": _results,
+    "merge": _results,
+}

@@ -1,0 +1,89 @@
+"""Say when a model that assumes unrelated people is given relatives."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from dlong.association.relatives import has_close_relative
+from dlong.core.account import Account
+from dlong.core.carriers import CarrierReader
+from dlong.core.cohort import Cohort
+from dlong.core.minor_alleles import AnalysedPeople, MinorAlleles
+from dlong.engine.cost import seconds_a_variant
+from dlong.engine.executor import Executor
+from dlong.io.genotypes.catalog import Genotypes
+from dlong.io.matching import sample_positions
+
+PROBES = 1000
+RARE_MAF = 0.01
+LOCUS_BASES = 1_000_000
+# The look must cost little beside a scan.
+MOST_VARIANTS, MOST_ENTRIES, READING_SECONDS = 50_000, 5_000_000, 0.3
+LEAST_RELATED_SHARE = 0.01
+REMEDY = "The model takes them as unrelated, which makes p-values too small. Give --kinship."
+
+
+def warn_of_relatives(
+    cohorts: Sequence[Cohort], genotypes: Genotypes, executor: Executor, account: Account
+) -> None:
+    """Look at the pedigree columns and at shared rare alleles, among all these cohorts' people."""
+    if not cohorts:
+        return
+    samples = genotypes.samples
+    positions = np.unique(np.concatenate([sample_positions(each, samples) for each in cohorts]))
+    if n_related := _in_pedigree(samples.iloc[positions]):
+        account.count("relatives", "people with a relative in the pedigree columns", n_related)
+        account.warn(f"The pedigree columns show relatives among the analysed people. {REMEDY}")
+    variants = _sample_of_variants(genotypes)
+    if not len(variants):
+        return
+    chosen = genotypes.variants.iloc[variants]
+    locus = chosen["chrom"].cat.codes.to_numpy(np.int64) * 2**32
+    locus += chosen["position"].to_numpy() // LOCUS_BASES
+    people = AnalysedPeople(positions, len(samples))
+    share = executor.call(_share_with_relative, genotypes.reader, variants, locus, people)
+    if share >= LEAST_RELATED_SHARE:
+        account.warn(
+            "Shared rare alleles show close relatives among the analysed people (for at least "
+            f"{share:.0%} of those sampled). {REMEDY}"
+        )
+
+
+def _in_pedigree(samples: pd.DataFrame) -> int:
+    """Count people who share a parent with, or are a parent or child of, another."""
+    if not (samples[["father", "mother"]] != "").any(axis=None):
+        return 0
+    own = samples["fid"] + "\t" + samples["iid"]
+    is_related = pd.Series(False, samples.index)
+    for column in ("father", "mother"):
+        parent = (samples["fid"] + "\t" + samples[column]).where(samples[column] != "")
+        has_sibling = parent.duplicated(keep=False) & parent.notna()
+        is_related |= has_sibling | parent.isin(own) | own.isin(parent)
+    return int(is_related.sum())
+
+
+def _sample_of_variants(genotypes: Genotypes) -> np.ndarray:
+    """Choose autosomal variants across the genome: the most telling ones, if an index shows them."""
+    variants, n_samples = genotypes.variants, len(genotypes.samples)
+    autosomes = [name for name in variants["chrom"].cat.categories if name.isdecimal()]
+    is_usable = variants["usable"] & ~variants["repeat"] & variants["chrom"].isin(autosomes)
+    rows = np.flatnonzero(is_usable)
+    if (entries := genotypes.entries) is not None:
+        rows = rows[(entries[rows] >= 2) & (entries[rows] <= 3 * RARE_MAF * n_samples)]
+        rows = rows[np.argsort(-entries[rows], kind="stable")[:MOST_VARIANTS]]
+        return np.sort(rows[np.cumsum(entries[rows]) <= MOST_ENTRIES])
+    affordable = min(MOST_VARIANTS, READING_SECONDS / seconds_a_variant(genotypes))
+    if (starts := genotypes.block_starts) is None:
+        return rows[:: int(len(rows) / affordable) + 1]
+    block = np.searchsorted(starts, rows, side="right")
+    return rows[block % (int(len(rows) / affordable) + 1) == 0]
+
+
+def _share_with_relative(
+    reader: CarrierReader, variants: np.ndarray, locus: np.ndarray, people: AnalysedPeople
+) -> float:
+    pieces = [people.minor_alleles(carriers, RARE_MAF) for carriers in reader.stream(variants)]
+    probes = np.unique(np.linspace(0, people.n_people - 1, PROBES).astype(np.int64))
+    alleles = MinorAlleles.concatenate(pieces)
+    return float(has_close_relative(alleles, locus, probes, people.n_people).mean())

@@ -1,0 +1,99 @@
+"""Options of the tests, and of the variants that enter them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dlong.core.errors import InputError
+from dlong.options.base import Options, Source, flag, option
+
+Test = Literal["lskat", "lbt", "omnibus", "skato", "acatv", "time", "average", "baseline", "liu"]
+BASIC_TESTS = ("lskat", "lbt", "omnibus")
+DEFAULT_MAX_MAF = (0.01, 0.5)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuiteOptions(Options):
+    """Tests."""
+
+    tests: tuple[Test, ...] = option(
+        BASIC_TESTS, "naming none of lskat, lbt and omnibus adds the others to all three"
+    )
+
+    @property
+    def all_tests(self) -> frozenset[str]:
+        """The named tests, and those that they are built from."""
+        tests: set[str] = set(self.tests)
+        if "omnibus" in tests or tests.isdisjoint(BASIC_TESTS):
+            tests.update(BASIC_TESTS)
+        if tests & {"time", "liu"}:
+            tests.add("lskat")
+        return frozenset(tests)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanOptions(Options):
+    """Variants and weights."""
+
+    weights: Literal["paper", "beta", "flat", "balanced"] = option(
+        "paper", "how a variant's weight follows from its frequency"
+    )
+    max_maf: tuple[float, ...] = option(
+        (), "inclusive limits on the minor allele frequency, a row for each (default: 0.01,0.5)"
+    )
+    aaf_bins: tuple[str, ...] = option(
+        (), "as REGENIE's: limits, or all, and a further row for singletons"
+    )
+    min_mac: float = option(1, "least minor allele count of a variant")
+    min_call_rate: float = option(0, "least share of the analysed people with a call")
+    collapse_mac: float = option(0, "merge variants up to this count into one, as SAIGE does at 10")
+    saddlepoint: bool = option(True, "correct the tails for binary traits")
+    condition: tuple[str, ...] = option(
+        (), "variants to adjust for: IDs or chrom:pos:ref:alt", metavar="VARIANTS"
+    )
+    leave_one_out: tuple[str, ...] = option(
+        (), "retest these genes without each variant in turn", metavar="GENES"
+    )
+    write_variants: bool = option(False, "write each row's variants and their own tests")
+
+    @property
+    def limits(self) -> tuple[float, ...]:
+        """Ascending frequency limits. 0 stands for singletons."""
+        if not self.aaf_bins:
+            return tuple(sorted(set(self.max_maf or DEFAULT_MAX_MAF)))
+        return tuple(sorted({0.0, *(min(_frequency(word), 0.5) for word in self.aaf_bins)}))
+
+    def validate(self) -> None:
+        if self.max_maf and self.aaf_bins:
+            raise InputError("Give only one of --max-maf and --aaf-bins.")
+        for limit in self.max_maf:
+            if not 0 < limit <= 0.5:
+                raise InputError(
+                    f"--max-maf takes frequencies above 0 and up to 0.5, not {limit:g}. "
+                    "Write 1% as 0.01, with a decimal point."
+                )
+        for word in self.aaf_bins:
+            _frequency(word)
+        if not 0 <= self.min_call_rate <= 1:
+            raise InputError(f"--min-call-rate must be from 0 to 1, not {self.min_call_rate:g}.")
+        for name in ("min_mac", "collapse_mac"):
+            if getattr(self, name) < 0:
+                raise InputError(f"{flag(name)} cannot be negative.")
+
+
+def _frequency(word: str) -> float:
+    try:
+        frequency = 1.0 if word.lower() == "all" else float(word)
+    except ValueError:
+        frequency = 0.0
+    if not 0 < frequency <= 1:
+        raise InputError(f"--aaf-bins takes frequencies above 0 and up to 1, or all; not {word!r}.")
+    return frequency
+
+
+@dataclass(frozen=True, kw_only=True)
+class SavedNullOptions(Options):
+    """The fitted model."""
+
+    null: tuple[Source, ...] = option(
+        (), "output folders of `dlong fit`", metavar="FOLDER", many=True
+    )
