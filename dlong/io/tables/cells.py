@@ -13,6 +13,9 @@ from dlong.io.tables.sources import encoding_of
 # As R, pandas, SAS, SQL and spreadsheets write "no value". Never applied to IDs.
 MISSING = ("", ".", "NA", "NaN", "nan", "N/A", "n/a", "#N/A", "<NA>", "NaT", "NULL", "null", r"\N")
 
+# The decimal mark of a file whose semicolons suggest a comma, when no number proves it.
+DOUBTFUL = "?"
+
 _EXPONENT = r"([eE][-+]?\d+)?$"
 _WITH_POINT = r"^[-+]?((\d+|[1-9]\d{0,2}([, ']\d{3})+)(\.\d*)?|\.\d+)" + _EXPONENT
 _WITH_COMMA = r"^[-+]?((\d+|[1-9]\d{0,2}([. ']\d{3})+)(,\d*)?|,\d+)" + _EXPONENT
@@ -98,6 +101,16 @@ def _matches(text: pa.Array | pa.ChunkedArray, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy(zero_copy_only=False)
 
 
+def holds_numbers(cells: pa.ChunkedArray) -> bool:
+    kind = cells.type
+    return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+
+
+def are_numbers(words: pa.Array) -> np.ndarray:
+    """Mark the words that are numbers, or limits such as ``<5``, with either decimal mark."""
+    return ~np.isnan(_parse(Labels(np.arange(len(words)), words), (), None).values)
+
+
 def decimal_mark(words: pa.Array) -> str | None:
     """Return the decimal mark that the words prove, if they prove exactly one."""
     with_point, with_comma = _matches(words, _WITH_POINT), _matches(words, _WITH_COMMA)
@@ -111,7 +124,7 @@ def to_numbers(
     """Read cells as numbers. `mark` is the file's decimal mark, if it is known."""
     nowhere = np.empty(0, np.int64)
     kind = cells.type
-    if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+    if holds_numbers(cells):
         return Numbers(_floats(cells), nowhere, nowhere, nowhere)
     if mark != "." or not (pa.types.is_binary(kind) or pa.types.is_string(kind)):
         return _parse(to_labels(cells, name), missing, mark)
@@ -146,13 +159,14 @@ def _parse(labels: Labels, missing: Collection[str], mark: str | None) -> Number
 
     by_point, by_comma = _read_as(words, _WITH_POINT, ","), _read_as(words, _WITH_COMMA, ".")
     mark = decimal_mark(words) or mark
-    first, second = (by_comma, by_point) if mark == "," else (by_point, by_comma)
+    first, second = (by_comma, by_point) if mark in (",", DOUBTFUL) else (by_point, by_comma)
     values = np.where(np.isnan(first), second, first)
     values[_matches(words, "(?i)^[-+]?inf(inity)?$")] = np.inf
     is_text = np.isnan(values) & ~is_missing
     values[is_missing] = np.nan
     # With no sign of a decimal comma, 1.234 is what it seems; 1,234 is not.
-    is_ambiguous = (np.abs(by_point) > np.abs(by_comma)) & (mark is None) & ~is_missing
+    excess = np.abs(by_point) - np.abs(by_comma)
+    is_ambiguous = ((excess > 0) & (mark is None)) | ((excess < 0) & (mark == DOUBTFUL))
 
     flags = (is_text, is_limit & ~is_text, is_ambiguous)
     rows = (np.flatnonzero(labels.spread(flag, False)) for flag in flags)

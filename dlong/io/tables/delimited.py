@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from dlong.core.errors import InputError
-from dlong.io.tables.cells import MISSING, decimal_mark
+from dlong.io.tables.cells import DOUBTFUL, MISSING, decimal_mark
 from dlong.io.tables.header import SAMPLED_ROWS, SEARCHED_ROWS, Column, best_header, filled
 from dlong.io.tables.sources import HEAD_BYTES, File
 from dlong.io.tables.table import Sheet
@@ -112,13 +112,10 @@ class DelimitedSheet(Sheet):
         samples = {p: [row[p].strip() for row in self._sample] for p in numeric if numeric[p]}
         words = pa.array([word for sample in samples.values() for word in sample], pa.string())
         self.decimal = self.decimal or decimal_mark(words)
-        floats = {p for p, sample in samples.items() if _are_floats(sample, self.decimal or ".")}
-        if (
-            self.decimal is None
-            and self._separator == ";"
-            and not any("." in w for w in words.to_pylist())
-        ):
-            self.decimal = ","
+        if self.decimal is None and self._separator == ";":
+            self.decimal = DOUBTFUL
+        mark = "," if self.decimal in (",", DOUBTFUL) else "."
+        floats = {p: mark for p, sample in samples.items() if _are_floats(sample, mark)}
         try:
             table = self._read(numeric, floats, multiline=self._is_quoted)
         except pa.ArrowInvalid:
@@ -129,14 +126,16 @@ class DelimitedSheet(Sheet):
     def _read_with_care(self, positions: Iterable[int]) -> pa.Table:
         """Read text alone, since later lines are not like the first."""
         try:
-            return self._read(positions, set(), multiline=True)
+            return self._read(positions, {}, multiline=True)
         except pa.ArrowInvalid:
             if self._separator != " ":
                 raise self._uneven_row() from None
         self._separator = _BLANKS
         return self._read_with_care(positions)
 
-    def _read(self, positions: Iterable[int], floats: set[int], multiline: bool) -> pa.Table:
+    def _read(
+        self, positions: Iterable[int], floats: Mapping[int, str], multiline: bool
+    ) -> pa.Table:
         # Past an ASCII beginning the encoding is unknown, so cells stay bytes until they are used.
         is_ascii = self._file.encoding == "ascii" and self._separator != _BLANKS
         text = pa.binary() if is_ascii else pa.string()
@@ -152,7 +151,7 @@ class DelimitedSheet(Sheet):
             column_types=types,
             include_columns=list(types),
             null_values=MISSING,
-            decimal_point=self.decimal or ".",
+            decimal_point=next(iter(floats.values()), "."),
         )
         with self._body() as stream:
             reading = arrow_csv.ReadOptions(

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlong.core.errors import InputError
-from dlong.io.tables.cells import Labels, Numbers, to_labels, to_numbers
+from dlong.io.tables.cells import Labels, Numbers, holds_numbers, to_labels, to_numbers
 from dlong.io.tables.header import Column, folded
 
 
@@ -142,6 +142,24 @@ class Table:
         levels = to_labels(self.columns[column].slice(int(row), 1), self.name).levels
         return repr("".join(levels.to_pylist())[:40])
 
+    def is_numeric(self, column: str) -> bool:
+        """Tell whether the cells are numbers already, with no text among them."""
+        return holds_numbers(self.columns[column])
+
+    def is_categorical(self, column: str) -> bool:
+        """Tell whether a DataFrame or Parquet file declares the column to hold labels."""
+        return pa.types.is_dictionary(self.columns[column].type)
+
+    def sample(self, column: str, missing: Collection[str]) -> pa.Array:
+        """Return the distinct words of some cells that have a value, to tell what kind they are."""
+        cells = self.columns[column]
+        for step in (max(1, len(cells) // 200), 1):
+            some = cells.take(np.arange(0, len(cells), step)) if step > 1 else cells
+            words = to_labels(some, self.name).without(missing).levels
+            if len(words):
+                break
+        return words
+
     def labels(self, column: str) -> Labels:
         return to_labels(self.columns[column], self.name)
 
@@ -159,15 +177,13 @@ class Table:
         numbers = self.parse(column)
         if len(numbers.limits):
             raise self.not_a_number(numbers.limits[0], column, "Correct it.")
-        return self.checked(column, numbers, "Correct it.")
+        return self.checked(column, numbers)
 
     def whole_numbers(self, column: str) -> np.ndarray:
         """Return int64. Every row must have a value."""
         numbers = self.parse(column)
         # Where only whole numbers make sense, 1,234 is not ambiguous.
-        values = self.checked(
-            column, replace(numbers, ambiguous=numbers.ambiguous[:0]), "Correct it."
-        )
+        values = self.checked(column, replace(numbers, ambiguous=numbers.ambiguous[:0]))
         is_wrong = (values != np.floor(values)) | (np.abs(values) > 2.0**53)
         is_wrong[numbers.limits] = True
         if is_wrong.any():
@@ -175,20 +191,22 @@ class Table:
             raise self.error(row, column, f"{self.quote(row, column)} is not a whole number.")
         return values.astype(np.int64)
 
-    def checked(self, column: str, numbers: Numbers, remedy: str) -> np.ndarray:
+    def checked(
+        self,
+        column: str,
+        numbers: Numbers,
+        remedy: str = "Correct it.",
+        mark_remedy: str = "Save the numbers with a decimal point and no thousands separator.",
+    ) -> np.ndarray:
         """Return the values, unless a cell is text, infinite or ambiguous."""
         for rows in (numbers.text, np.flatnonzero(np.isinf(numbers.values))):
             if len(rows):
-                others = f"{len(rows) - 1:,} more cells are not. " if len(rows) > 1 else ""
+                others = f"Nor are {len(rows) - 1:,} more. " if len(rows) > 1 else ""
                 raise self.not_a_number(rows[0], column, others + remedy)
         if len(numbers.ambiguous):
             row = numbers.ambiguous[0]
-            raise self.error(
-                row,
-                column,
-                f"the comma in {self.quote(row, column)} may mark decimals or thousands. "
-                "Save the numbers with a decimal point and no thousands separator.",
-            )
+            problem = f"{self.quote(row, column)} may have a decimal mark or a thousands separator."
+            raise self.error(row, column, f"{problem} {mark_remedy}")
         return numbers.values
 
     def not_a_number(self, row: int, column: str, remedy: str) -> InputError:

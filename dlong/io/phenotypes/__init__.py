@@ -1,0 +1,1 @@
+"""From users' phenotype and covariate tables to a `Cohort` for each trait."""

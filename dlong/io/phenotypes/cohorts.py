@@ -1,0 +1,122 @@
+"""Turn the phenotype files into a `Cohort` for each trait."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from dlong.core.account import Account
+from dlong.core.cohort import Cohort
+from dlong.core.errors import InputError
+from dlong.io.phenotypes.categories import Category
+from dlong.io.phenotypes.design import Design, build_design
+from dlong.io.phenotypes.reading import Rows, read_rows
+from dlong.io.phenotypes.suspicious import suspicions
+from dlong.io.phenotypes.terms import Factor, Variable
+from dlong.io.phenotypes.visits import VisitChooser, Visits
+from dlong.options.phenotypes import PhenotypeOptions
+
+LOG_VISITS = "log(visits)"
+
+
+def read_cohorts(
+    options: PhenotypeOptions,
+    samples: pd.DataFrame | None,
+    account: Account,
+    storage_options: tuple[str, ...] = (),
+) -> list[Cohort]:
+    """Read each trait's visits, of the kept `samples` alone if they are given.
+
+    The order of the rows changes nothing, nor do the other traits that are read. Traits with
+    the same visits share every array but `y`.
+    """
+    rows = read_rows(options, account, storage_options)
+    pa.default_memory_pool().release_unused()
+    chooser = VisitChooser(rows, samples, options, account)
+    built: list[tuple[np.ndarray, Cohort, Design]] = []
+    cohorts = []
+    for trait in rows.traits:
+        visits = chooser.choose(trait)
+        shared = next((b for b in built if np.array_equal(b[0], visits.kinds)), None)
+        if shared is None:
+            shared = (visits.kinds, *_build(trait, rows, visits, options, account))
+            built.append(shared)
+        cohort = replace(shared[1], trait=trait, y=visits.y)
+        _check(cohort)
+        _record(cohort, shared[2], account)
+        _warn_of_suspects(trait, visits.y, rows, visits, account)
+        cohorts.append(cohort)
+    return cohorts
+
+
+def _build(
+    trait: str, rows: Rows, visits: Visits, options: PhenotypeOptions, account: Account
+) -> tuple[Cohort, Design]:
+    is_whole = np.array_equal(visits.rows, np.arange(len(rows.time)))
+    chosen = slice(None) if is_whole else visits.rows
+    person, time = rows.people.of_row[chosen], rows.time[chosen]
+    offsets = np.concatenate([[0], np.flatnonzero(np.diff(person)) + 1, [len(person)]])
+
+    variables: dict[str, Variable] = {n: time for n in rows.model.columns if rows.is_time(n)}
+    for name, column in rows.covariates.items():
+        values = column[chosen]
+        variables[name] = Category(values, rows.levels[name]) if name in rows.levels else values
+        # Principal components have far outliers by nature.
+        if name not in rows.levels and not re.fullmatch(r"(?i)pc_?\d+", name):
+            _warn_of_suspects(name, values, rows, visits, account)
+    terms = rows.model.terms
+    if options.log_visits:
+        counts = np.diff(offsets)
+        variables[LOG_VISITS] = np.repeat(np.log(counts), counts)
+        terms += ((Factor.of_column(LOG_VISITS),),)
+    design = build_design(
+        terms, variables, len(time), rows.is_time, lambda i: rows.table.where(visits.rows[i])
+    )
+    cohort = Cohort(
+        trait=trait,
+        sample_id=rows.people.ids.take(person[offsets[:-1]]).to_numpy(zero_copy_only=False),
+        offsets=offsets,
+        time=time,
+        y=visits.y,
+        X=design.X,
+        terms=design.terms,
+        time_terms=design.time_terms,
+        time_name=rows.time_name,
+        with_family_id=len(options.id) == 2,
+        exam=None if rows.exam is None else rows.exam[chosen].astype(np.int64),
+    )
+    return cohort, design
+
+
+def _warn_of_suspects(
+    name: str, values: np.ndarray, rows: Rows, visits: Visits, account: Account
+) -> None:
+    for message in suspicions(name, values, lambda i: rows.table.where(visits.rows[i])):
+        account.warn(message)
+
+
+def _check(cohort: Cohort) -> None:
+    if cohort.y.min() == cohort.y.max():
+        raise InputError(
+            f"{cohort.trait!r} has one value at all {cohort.n_obs:,} visits that are left, so "
+            "there is nothing to explain. Leave it out of --trait."
+        )
+    if cohort.n_obs <= len(cohort.terms):
+        raise InputError(
+            f"{cohort.trait!r} has {cohort.n_obs:,} visits left for {len(cohort.terms):,} terms. "
+            "Use fewer covariates."
+        )
+
+
+def _record(cohort: Cohort, design: Design, account: Account) -> None:
+    section = f"trait {cohort.trait}"
+    account.count(section, "people analysed", cohort.n_people)
+    account.count(section, "visits analysed", cohort.n_obs)
+    account.count(section, "people with one visit", np.count_nonzero(cohort.visits == 1))
+    account.note(section, f"The mean model is {' + '.join(design.terms)}.")
+    for name, level in design.baselines.items():
+        account.note(section, f"The baseline of {name} is {level}.")
+    for term, reason in design.dropped.items():
+        account.note(section, f"The term {term} is dropped: {reason}.")
