@@ -42,7 +42,7 @@ def kernel_shares(row: Row, kind: Kind) -> np.ndarray:
 
 
 def without_variants(row: Row, kind: Kind, most: int) -> dict[int, dict[str, Any]]:
-    """Retest without each of the `most` variants with the largest shares, by position in the row."""
+    """Retest without each of the `most` variants with the largest shares. Keys are positions."""
     results: dict[int, dict[str, Any]] = {}
     for position in np.sort(np.argsort(-kernel_shares(row, kind), kind="stable")[:most]):
         if len(row.chosen) == 1:

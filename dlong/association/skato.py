@@ -34,7 +34,8 @@ def _with_burden(mixture: Mixture, size: int, rho: float) -> Mixture:
     boost = 1 + rho * size / (1 - rho)
     diagonal[0] *= boost
     off_diagonal[:1] *= math.sqrt(boost)
-    return Mixture(diagonal, off_diagonal, mixture.rest_scale * (1 - rho), mixture.rest_df)
+    rest_scale, shift = mixture.rest_scale * (1 - rho), mixture.shift * (1 - rho)
+    return Mixture(diagonal, off_diagonal, rest_scale, mixture.rest_df, shift)
 
 
 def _without_burden(mixture: Mixture) -> Mixture:

@@ -14,6 +14,7 @@ from dlong.association.tail import Mixture
 from dlong.core.jit import vector_kernel
 
 LANCZOS_STEPS = 200
+SKEWNESS_PROBES = 8
 
 # SciPy's own wrapper holds the GIL, which would leave all but one thread idle.
 _dsytrd = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 10)(
@@ -38,12 +39,13 @@ def lanczos_mixture(
 ) -> Mixture:
     """Approximate the distribution for a large matrix, which `multiply` applies to a vector.
 
-    Lanczos steps capture the leading eigenvalues. One scaled chi-square matches the trace and
-    the Frobenius norm of the remainder (Lumley et al. 2018).
+    Lanczos steps capture the leading eigenvalues. As in Lumley et al. (2018), one chi-square
+    matches the exact trace and Frobenius norm of the remainder. It is also shifted, to match a
+    third moment from random probes, because rare variants leave a heavy remainder.
     """
     steps = min(LANCZOS_STEPS, size)
     basis, diagonal, off_diagonal = np.empty((steps, size)), np.zeros(steps), np.zeros(steps)
-    restarts = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     vector = np.ones(size)
     for k in range(steps):
         basis[k] = vector / np.linalg.norm(vector)
@@ -54,13 +56,16 @@ def lanczos_mixture(
         if off_diagonal[k] < 1e-10 * np.sqrt(squared_norm):
             # The subspace is invariant, yet large eigenvalues may lie outside it.
             off_diagonal[k] = 0
-            vector = _orthogonalise(restarts.normal(size=size), basis[: k + 1])
+            vector = _orthogonalise(rng.normal(size=size), basis[: k + 1])
     leading = Mixture(diagonal, off_diagonal[:-1])
     rest_trace, rest_squares = np.array([trace, squared_norm]) - leading.power_sums()[:2]
     if rest_trace < 1e-9 * trace or rest_squares <= 0:
         return leading
-    scale = min(rest_squares / rest_trace, rest_trace)
-    return leading._replace(rest_scale=scale, rest_df=rest_trace / scale)
+    images = [multiply(_orthogonalise(z, basis)) for z in rng.normal(size=(SKEWNESS_PROBES, size))]
+    cubes_over_squares = sum(x @ multiply(x) for x in images) / sum(x @ x for x in images)
+    scale = max(cubes_over_squares, rest_squares / rest_trace)
+    df = rest_squares / scale**2
+    return leading._replace(rest_scale=scale, rest_df=df, shift=rest_trace - scale * df)
 
 
 def _orthogonalise(vector: np.ndarray, basis: np.ndarray) -> np.ndarray:

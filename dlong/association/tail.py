@@ -19,7 +19,7 @@ _POINTS = 16  # of the contour, evaluated together so that the recurrence vector
 
 
 class Mixture(NamedTuple):
-    """The distribution of ``x'Mx + rest_scale * chi2(rest_df)``, for standard normal x.
+    """The distribution of ``x'Mx + rest_scale * chi2(rest_df) + shift``, for standard normal x.
 
     M is tridiagonal and positive semidefinite.
     """
@@ -28,10 +28,11 @@ class Mixture(NamedTuple):
     off_diagonal: np.ndarray
     rest_scale: float = 0.0
     rest_df: float = 0.0
+    shift: float = 0.0
 
     def log_sf(self, q: float) -> float:
         """Return the natural logarithm of ``P(T > q)``."""
-        mean = self.diagonal.sum() + self.rest_scale * self.rest_df
+        q, mean = q - self.shift, self.diagonal.sum() + self.rest_scale * self.rest_df
         # Below this, rounding errors in M outweigh q, and P is within 3e-7 of 1.
         if q <= 1e-13 * mean:
             return 0.0
@@ -48,7 +49,7 @@ class Mixture(NamedTuple):
         third = a @ square_0 + 2 * b @ square_1
         fourth = square_0 @ square_0 + 2 * (square_1 @ square_1 + square_2 @ square_2)
         rest = self.rest_df * self.rest_scale ** np.arange(1, 5)
-        return np.array([a.sum(), square_0.sum(), third, fourth]) + rest
+        return np.array([a.sum() + self.shift, square_0.sum(), third, fourth]) + rest
 
     def liu_log_sf(self, q: float) -> float:
         """Approximate `log_sf` as the LSKAT paper does, by matching skewness (Liu et al. 2009)."""

@@ -13,7 +13,7 @@ STATUS_ORDER = ("failed", "too_large", "ok", "burden_collinear")
 
 
 def gene_table(results: pd.DataFrame) -> pd.DataFrame:
-    """Return a row for each trait and gene, whose ``p_gene`` is the Cauchy combination of its rows."""
+    """Return a row for each trait and gene; ``p_gene`` is the Cauchy combination of its rows."""
     gene = results.groupby(GENE, sort=False).ngroup().to_numpy()
     first = np.unique(gene, return_index=True)[1]
     table = results.iloc[first][["trait", "gene", "gene_id", "chrom", "start", "end"]]

@@ -64,7 +64,7 @@ def _in_pedigree(samples: pd.DataFrame) -> int:
 
 
 def _sample_of_variants(genotypes: Genotypes) -> np.ndarray:
-    """Choose autosomal variants across the genome: the most telling ones, if an index shows them."""
+    """Choose autosomal variants across the genome: the most telling, if an index shows them."""
     variants, n_samples = genotypes.variants, len(genotypes.samples)
     autosomes = [name for name in variants["chrom"].cat.categories if name.isdecimal()]
     is_usable = variants["usable"] & ~variants["repeat"] & variants["chrom"].isin(autosomes)
