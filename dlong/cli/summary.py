@@ -98,7 +98,7 @@ def _text(result: object) -> list[str]:
 
 SUMMARIES: dict[str, Callable[[Any], list[str]]] = {
     "demo": _results,
-    "import": _text,
+    "import": lambda store: [f"The indexed store is {store}. Give it to --geno."],
     "check": _text,
     "fit": _models,
     "scan": _results,
