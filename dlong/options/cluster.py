@@ -1,5 +1,6 @@
 """Options that say where the work runs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -32,6 +33,13 @@ class ClusterOptions(Options):
         (), "settings for object storage, such as requester_pays=true", metavar="KEY=VALUE,..."
     )
     quiet: bool = option(False, "show no progress")
+
+    def __post_init__(self) -> None:
+        # pandas, xarray and fsspec have taught Python's users to give a dictionary.
+        if isinstance(given := self.storage_options, Mapping):
+            words = tuple(f"{key}={value}" for key, value in given.items())
+            object.__setattr__(self, "storage_options", words)
+        super().__post_init__()
 
     def validate(self) -> None:
         if self.workers is not None and not 1 <= self.workers <= MAX_WORKERS:

@@ -26,6 +26,11 @@ def test_each_service_gets_its_own_settings_typed():
     assert pickle.loads(pickle.dumps(s3 / "x")) == Location("s3://b/k/x", s3.options)
 
 
+def test_storage_options_can_be_a_dictionary():
+    words = ClusterOptions(storage_options={"anon": True}).storage_options
+    assert Location.of("s3://b", words).options == {"anon": True}
+
+
 @pytest.mark.parametrize(
     "word",
     [
