@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlong.io.tables import Labels, Table
-from dlong.io.tables.cells import MISSING
+from dlong.io.tables.cells import DAYS_A_YEAR, MISSING, unchecked_text
 
-DAYS_A_YEAR = 365.25
 ORIGIN = date(2000, 1, 1)
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -88,7 +87,7 @@ def read_days(table: Table, column: str, missing: Sequence[str], order: str | No
 def _iso_days(cells: pa.ChunkedArray, missing: Sequence[str]) -> np.ndarray | None:
     """Read typed or ISO dates at Arrow's speed: health records hold millions of distinct times."""
     if pa.types.is_binary(cells.type) or pa.types.is_string(cells.type):
-        cells = pc.if_else(pc.is_in(cells, pa.array(missing, cells.type)), None, cells)
+        cells = pc.if_else(pc.is_in(cells, pa.array(missing)), None, unchecked_text(cells))
     elif not (pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)):
         return None
     for zone in (None, "UTC"):

@@ -35,11 +35,9 @@ def identify(table: Table, is_paired: bool, account: Account) -> tuple[Table, Pe
     if n_blank := np.count_nonzero(is_nobody):
         where = table.where(int(is_nobody.argmax()))
         account.warn(f"{n_blank:,} rows have no ID and are left out. The first is {where}.")
-    if not is_nobody[-1:].all():
-        last = individuals.levels[individuals.codes[-1]].as_py()
-        if last.lower().rstrip(":") in _SUMMARY_ROWS and len(table) > 1:
-            is_nobody[-1] = np.count_nonzero(individuals.codes == individuals.codes[-1]) == 1
-            account.note("phenotypes", f"A last row of totals in {table.name} is left out.")
+    if _ends_with_summary(individuals):
+        is_nobody[-1] = True
+        account.note("phenotypes", f"A last row of totals in {table.name} is left out.")
     if is_nobody.any():
         table = table.without(np.flatnonzero(is_nobody))
         individuals = table.labels(IID)
@@ -49,6 +47,14 @@ def identify(table: Table, is_paired: bool, account: Account) -> tuple[Table, Pe
         return table, People(individuals.levels, individuals.codes, individuals.levels, None)
     families = table.labels(FID)
     return table, (_pairs if is_paired else _individuals)(table, families, individuals)
+
+
+def _ends_with_summary(individuals: Labels) -> bool:
+    codes = individuals.codes
+    if len(codes) < 2 or codes[-1] < 0:
+        return False
+    word = individuals.levels[codes[-1]].as_py().lower().rstrip(":")
+    return word in _SUMMARY_ROWS and codes[-1] not in codes[:-1]
 
 
 def _family_names(families: Labels, codes: np.ndarray) -> pa.Array:

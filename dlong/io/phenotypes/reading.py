@@ -75,7 +75,8 @@ class _Reader:
         self.side = None
         if options.covar_file is not None:
             self.side = open_layout(options.covar_file, options, named, "COVAR", storage)
-        self.has_time = options.wide or options.time != "time" or self.main.has("time")
+        is_asked_for = options.time != "time" or "time" in map(folded, self.model.columns)
+        self.has_time = options.wide or is_asked_for or self.main.has("time")
         self.traits = options.trait or self._unnamed_traits()
         self._complete_model()
 

@@ -14,7 +14,7 @@ from dlong.io.phenotypes import dates
 from dlong.io.phenotypes.categories import Category, with_one_spelling, without_decimals
 from dlong.io.phenotypes.codes import codes_for, numeric_codes, undeclared_code
 from dlong.io.tables import Labels, Table
-from dlong.io.tables.cells import MISSING, are_numbers
+from dlong.io.tables.cells import DAYS_A_YEAR, MISSING, are_numbers
 from dlong.io.tables.header import folded
 from dlong.options.phenotypes import MAX_TERMS, PhenotypeOptions
 
@@ -183,11 +183,11 @@ class Values:
         return values
 
     def births(self, column: str) -> np.ndarray:
-        return self._days(column, are_births=True) / dates.DAYS_A_YEAR
+        return self._days(column, are_births=True) / DAYS_A_YEAR
 
     def _years(self, column: str, days: np.ndarray) -> np.ndarray:
         self.account.note(SECTION, f"{column} holds dates, taken as years since {dates.ORIGIN}.")
-        return days / dates.DAYS_A_YEAR
+        return days / DAYS_A_YEAR
 
     def _days(self, column: str, are_births: bool) -> np.ndarray:
         missing, order = self._missing(column), self.options.date_order
@@ -215,7 +215,7 @@ class Values:
         if ((known >= 1850) & (known < 2100)).all():
             # The middle of the year is at most six months from the birthday.
             middle = 0.5 if are_births and not (known % 1).any() else 0.0
-            return (values + middle - dates.ORIGIN.year) * dates.DAYS_A_YEAR
+            return (values + middle - dates.ORIGIN.year) * DAYS_A_YEAR
         if np.median(known) > 1e6:
             return None
         if self.options.date_order == "excel":

@@ -13,6 +13,7 @@ from dlong.io.tables.sources import encoding_of
 # As R, pandas, SAS, SQL and spreadsheets write "no value". Never applied to IDs.
 MISSING = ("", ".", "NA", "NaN", "nan", "N/A", "n/a", "#N/A", "<NA>", "NaT", "NULL", "null", r"\N")
 
+DAYS_A_YEAR = 365.25
 # The decimal mark of a file whose semicolons suggest a comma, when no number proves it.
 DOUBTFUL = "?"
 
@@ -99,6 +100,11 @@ def _decoded(values: pa.Array, name: str) -> pa.Array:
 
 def _matches(text: pa.Array | pa.ChunkedArray, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def unchecked_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """View bytes as text, for functions that look at ASCII alone."""
+    return pa.chunked_array([chunk.view(pa.string()) for chunk in cells.chunks], pa.string())
 
 
 def holds_numbers(cells: pa.ChunkedArray) -> bool:

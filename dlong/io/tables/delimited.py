@@ -4,7 +4,7 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 
 import pyarrow as pa
@@ -46,6 +46,10 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[Record]:
 def _is_filler(text: str) -> bool:
     """Tell whether a line that does not fit the table is empty, a comment or a code fence."""
     return not text.strip(' \t,;|"\x1a') or text.lstrip().startswith(("#", "```"))
+
+
+def _skip_filler(row: arrow_csv.InvalidRow) -> str:
+    return "skip" if _is_filler(row.text) else "error"
 
 
 class DelimitedSheet(Sheet):
@@ -116,26 +120,31 @@ class DelimitedSheet(Sheet):
             self.decimal = DOUBTFUL
         mark = "," if self.decimal in (",", DOUBTFUL) else "."
         floats = {p: mark for p, sample in samples.items() if _are_floats(sample, mark)}
-        try:
-            table = self._read(numeric, floats, multiline=self._is_quoted)
-        except pa.ArrowInvalid:
-            table = self._read_with_care(numeric)
+        table = self._read_somehow(numeric, floats)
         self._check_last_column(table[str(self._width - 1)])
         return [table[str(position)] for position in numeric]
 
-    def _read_with_care(self, positions: Iterable[int]) -> pa.Table:
-        """Read text alone, since later lines are not like the first."""
-        try:
+    def _read_somehow(self, positions: Iterable[int], floats: Mapping[int, str]) -> pa.Table:
+        """Read ever more slowly and leniently, since later lines may be unlike the first."""
+        with suppress(pa.ArrowInvalid):
+            return self._read(positions, floats, multiline=self._is_quoted)
+        with suppress(pa.ArrowInvalid):
             return self._read(positions, {}, multiline=True)
-        except pa.ArrowInvalid:
-            if self._separator != " ":
-                raise self._uneven_row() from None
+        with suppress(pa.ArrowInvalid):
+            return self._read(positions, {}, multiline=True, with_fillers=True)
+        if self._separator != " ":
+            raise self._uneven_row()
         self._separator = _BLANKS
-        return self._read_with_care(positions)
+        return self._read_somehow(positions, floats)
 
     def _read(
-        self, positions: Iterable[int], floats: Mapping[int, str], multiline: bool
+        self,
+        positions: Iterable[int],
+        floats: Mapping[int, str],
+        multiline: bool,
+        with_fillers: bool = False,
     ) -> pa.Table:
+        """Read the columns in `floats` as numbers with their decimal mark, and others as text."""
         # Past an ASCII beginning the encoding is unknown, so cells stay bytes until they are used.
         is_ascii = self._file.encoding == "ascii" and self._separator != _BLANKS
         text = pa.binary() if is_ascii else pa.string()
@@ -145,7 +154,7 @@ class DelimitedSheet(Sheet):
         parsing = arrow_csv.ParseOptions(
             delimiter=" " if self._separator == _BLANKS else self._separator,
             newlines_in_values=multiline,
-            invalid_row_handler=lambda row: "skip" if _is_filler(row.text) else "error",
+            invalid_row_handler=_skip_filler if with_fillers else None,
         )
         conversion = arrow_csv.ConvertOptions(
             column_types=types,
@@ -157,6 +166,8 @@ class DelimitedSheet(Sheet):
             reading = arrow_csv.ReadOptions(
                 column_names=[str(position) for position in range(self._width)],
                 skip_rows=(self._first_line or 1) - 1,
+                # Threads that call Python could outlive the interpreter after an error.
+                use_threads=not with_fillers,
                 block_size=4 * HEAD_BYTES,
             )
             return arrow_csv.read_csv(stream, reading, parsing, conversion)

@@ -54,9 +54,11 @@ class File:
         self._content: bytes | None = None
         with self._failures():
             # A pipe can be read only once, and a download should be.
-            if not location.is_local or not Path(location.url).is_file():
+            if not location.is_local:
                 with location.open() as stream:
                     self._content = stream.read()
+            elif not Path(location.url).is_file():
+                self._content = Path(location.url).read_bytes()
             with self.stored() as stream:
                 magic = stream.read(8)
         self.compression = next((c for m, c in _COMPRESSIONS.items() if magic.startswith(m)), None)

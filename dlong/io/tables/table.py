@@ -10,7 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlong.core.errors import InputError
-from dlong.io.tables.cells import Labels, Numbers, holds_numbers, to_labels, to_numbers
+from dlong.io.tables.cells import (
+    Labels,
+    Numbers,
+    holds_numbers,
+    to_labels,
+    to_numbers,
+    unchecked_text,
+)
 from dlong.io.tables.header import Column, folded
 
 
@@ -95,8 +102,8 @@ def _empty_rows(columns: Sequence[pa.ChunkedArray]) -> np.ndarray:
         cells = cells if len(rows) == len(cells) else cells.take(rows)
         is_empty = cells.is_null()
         if pa.types.is_binary(cells.type) or pa.types.is_string(cells.type):
-            as_text = pa.chunked_array([c.view(pa.string()) for c in cells.chunks], pa.string())
-            is_empty = pc.equal(pc.ascii_trim_whitespace(as_text), "").fill_null(True)
+            trimmed = pc.ascii_trim_whitespace(unchecked_text(cells))
+            is_empty = pc.equal(trimmed, "").fill_null(True)
         rows = rows[is_empty.to_numpy()]
     return rows
 

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from dlong.core.errors import InputError
+from dlong.io.tables.cells import DAYS_A_YEAR
 from dlong.io.tables.header import SAMPLED_ROWS, SEARCHED_ROWS, Column, best_header, filled
 from dlong.io.tables.sources import File, source_name
 from dlong.io.tables.table import Sheet
@@ -23,6 +25,9 @@ def _spelled(value: Any) -> str:
 def _plain(cells: pa.ChunkedArray, sheet: Sheet, position: int) -> pa.ChunkedArray:
     if pa.types.is_nested(cells.type):
         raise InputError(f"{sheet.name}, column {sheet.header[position]!r}: cells hold lists.")
+    if pa.types.is_duration(cells.type):
+        years = cells.to_numpy() / np.timedelta64(1, "D") / DAYS_A_YEAR
+        return pa.chunked_array([pa.array(years, from_pandas=True)])
     is_text = pa.types.is_large_string(cells.type) or pa.types.is_string_view(cells.type)
     return cells.cast(pa.string()) if is_text else cells
 
