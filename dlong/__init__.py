@@ -12,13 +12,17 @@ _HOMES = {
     "check": "dlong.api.checking",
     "demo": "dlong.api.demonstrating",
     "fit": "dlong.api.fitting",
+    "fit_qif": "dlong.api.selecting",
+    "gene_scores": "dlong.api.scoring",
     "gene_table": "dlong.api.results",
     "import_genotypes": "dlong.api.importing",
     "load_null": "dlong.api.fitting",
     "load_results": "dlong.api.results",
     "merge": "dlong.api.merging",
+    "qc": "dlong.api.quality",
     "run": "dlong.api.scanning",
     "scan": "dlong.api.scanning",
+    "select": "dlong.api.selecting",
 }
 __all__ = list(_HOMES)
 

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from dlong.api.results import gene_table
+from dlong.cli.selection_summary import score_lines, selection_lines
 from dlong.core.null_model import NullModel
 from dlong.io.output import RUN_RECORD
 from dlong.io.results import to_table
@@ -92,6 +93,18 @@ def _top(genes: pd.DataFrame, column: str) -> list[str]:
     ]
 
 
+def _quality(found: xr.Dataset) -> list[str]:
+    lines = []
+    for kind, noun in (("sample", "people"), ("variant", "variants")):
+        counts = pd.Series(found[f"{kind}_status"].to_numpy()).value_counts()
+        lines.append(f"Kept {counts.get('kept', 0):,} of {counts.sum():,} {noun}")
+        lines += [f"  {n:,} dropped: {cause}" for cause, n in counts.items() if cause != "kept"]
+    if "sample_unrelated" in found:
+        n_unrelated = int(found["sample_unrelated"].sum())
+        lines.append(f"{found.sizes['pairs']:,} related pairs; {n_unrelated:,} unrelated people")
+    return [*lines, ""]
+
+
 def _text(result: object) -> list[str]:
     return str(result).splitlines()
 
@@ -99,9 +112,12 @@ def _text(result: object) -> list[str]:
 SUMMARIES: dict[str, Callable[[Any], list[str]]] = {
     "demo": _results,
     "import": lambda store: [f"The indexed store is {store}. Give it to --geno."],
+    "qc": _quality,
     "check": _text,
     "fit": _models,
     "scan": _results,
     "run": _results,
     "merge": _results,
+    "select": selection_lines,
+    "gene-scores": score_lines,
 }

@@ -10,8 +10,10 @@ from dlong.options.genotypes import GenotypeFileOptions, GenotypeOptions
 from dlong.options.model import ModelOptions
 from dlong.options.output import MergeOptions, OutputOptions
 from dlong.options.phenotypes import PhenotypeOptions
+from dlong.options.qc import QcOptions
 from dlong.options.report import ReportOptions
 from dlong.options.scan import SavedNullOptions, ScanOptions, SuiteOptions
+from dlong.options.selection import GeneScoreOptions, QifOptions, SelectionOptions
 from dlong.options.sets import SetOptions
 
 Group = TypeVar("Group", bound=Options)
@@ -90,6 +92,14 @@ IMPORT = Command(
     operand="geno",
     writes=False,
 )
+QC = Command(
+    "qc",
+    "qc",
+    "filter people and variants, and find principal components and relatives",
+    (OutputOptions, GenotypeOptions, QcOptions, ReportOptions, ClusterOptions),
+    positional=("geno", "out"),
+    required=("geno",),
+)
 CHECK = Command(
     "check",
     "check",
@@ -133,5 +143,31 @@ MERGE = Command(
     required=("folders",),
     operand="folders",
 )
+_SCORES = (SetOptions, GeneScoreOptions, ClusterOptions)
+SELECT = Command(
+    "select",
+    "select",
+    "select genes jointly by penalized QIF",
+    (OutputOptions, GenotypeOptions, PhenotypeOptions, SelectionOptions, *_SCORES),
+    positional=CHECK.positional,
+    required=CHECK.required,
+)
+GENE_SCORES = Command(
+    "gene-scores",
+    "gene_scores",
+    "write each sample's weighted-sum score for each gene",
+    (OutputOptions, GenotypeOptions, *_SCORES),
+    positional=("geno", "regions"),
+    required=("geno",),
+)
+FIT_QIF = Command(
+    "fit_qif",
+    "fit_qif",
+    "fit unpenalized QIF to a table, from Python",
+    (PhenotypeOptions, QifOptions),
+    positional=FIT.positional,
+    required=FIT.required,
+    writes=False,
+)
 
-COMMANDS = (DEMO, IMPORT, CHECK, RUN, FIT, SCAN, MERGE)
+COMMANDS = (DEMO, IMPORT, QC, CHECK, RUN, FIT, SCAN, MERGE, SELECT, GENE_SCORES)

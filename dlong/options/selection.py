@@ -1,16 +1,24 @@
 """Options of gene selection, and of the gene scores that it works on."""
 
+from copy import copy
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from dlong.core.errors import InputError
 from dlong.options.base import Options, Source, option
-
-Correlation = Literal["ar1", "exchangeable", "independence", "fitted"]
-Weight = Literal["model", "shrunk", "classic"]
+from dlong.options.model import ModelOptions
+from dlong.options.report import ReportOptions
+from dlong.options.scan import ScanOptions
 
 DEFAULT_GAMMA, SCREENING_GAMMA = 0.5, 1.0
-MAX_SUBSAMPLES = 1000
+DEFAULT_SUBSAMPLES, MAX_SUBSAMPLES = 50, 1000
+# Beyond this the half-samples would take minutes, so they wait to be asked for.
+MOST_VISITS_FOR_SUBSAMPLES = 100_000
+
+
+def _as_in(group: type[Options], name: str) -> Any:
+    """Take one option of `run`, from a group whose others would have no effect here."""
+    return copy(group.__dataclass_fields__[name])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,34 +29,25 @@ class GeneScoreOptions(Options):
         None, "use only these genes: a list, or a GMT file", metavar="FILE"
     )
     pathway_name: str | None = option(None, "the entry of the GMT file", metavar="NAME")
-    min_mac: float = option(1, "least minor allele count of a variant")
+    min_mac: float = _as_in(ScanOptions, "min_mac")
     max_maf: float = option(0.5, "inclusive limit on a variant's minor allele frequency")
-    min_call_rate: float = option(0, "least share of the analysed people with a call")
+    min_call_rate: float = _as_in(ScanOptions, "min_call_rate")
 
     def validate(self) -> None:
         if self.pathway_name is not None and self.pathway is None:
             raise InputError("--pathway-name names an entry of a GMT file: give that as --pathway.")
-        if not 0 < self.max_maf <= 0.5:
-            raise InputError(
-                f"--max-maf takes one frequency above 0 and up to 0.5, not {self.max_maf:g}."
-            )
-        if not 0 <= self.min_call_rate <= 1:
-            raise InputError(f"--min-call-rate must be from 0 to 1, not {self.min_call_rate:g}.")
-        if self.min_mac < 0:
-            raise InputError("--min-mac cannot be negative.")
+        ScanOptions(min_mac=self.min_mac, max_maf=(self.max_maf,), min_call_rate=self.min_call_rate)
 
 
 @dataclass(frozen=True, kw_only=True)
 class QifOptions(Options):
     """The marginal model."""
 
-    family: Literal["gaussian", "binomial"] = option(
-        "gaussian", "binomial for a trait with two values"
-    )
-    correlation: Correlation = option(
+    family: Literal["gaussian", "binomial"] = _as_in(ModelOptions, "family")
+    correlation: Literal["ar1", "exchangeable", "independence", "fitted"] = option(
         "ar1", "working correlation of a person's visits; fitted suits irregular ones"
     )
-    qif_weight: Weight | None = option(
+    qif_weight: Literal["model", "shrunk", "classic"] | None = option(
         None, "classic is the paper's (default: model with the guards, otherwise shrunk)"
     )
 
@@ -69,6 +68,15 @@ class SelectionOptions(QifOptions):
         None, "half-samples for selection frequencies (default: 50, or 0 beyond 100,000 visits)"
     )
     seed: int = option(0, "seed of the half-samples")
+    kinship: Source = option(
+        None, "related pairs: a largest unrelated subset is analysed", metavar="FILE"
+    )
+    kinship_scale: Literal["auto", "kinship", "relationship"] = _as_in(
+        ModelOptions, "kinship_scale"
+    )
+    kinship_min: float | None = _as_in(ModelOptions, "kinship_min")
+    report: bool = _as_in(ReportOptions, "report")
+    min_cell: int = _as_in(ReportOptions, "min_cell")
 
     @property
     def ranks(self) -> bool:
@@ -85,7 +93,14 @@ class SelectionOptions(QifOptions):
             return SCREENING_GAMMA if screening else DEFAULT_GAMMA
         return float(self.gamma)
 
+    def subsamples_for(self, n_visits: int) -> int:
+        if self.subsamples is None:
+            return DEFAULT_SUBSAMPLES if n_visits <= MOST_VISITS_FOR_SUBSAMPLES else 0
+        return self.subsamples
+
     def validate(self) -> None:
+        ModelOptions(kinship_min=self.kinship_min)
+        ReportOptions(min_cell=self.min_cell)
         try:
             is_valid = 0 <= self.gamma_for(screening=False) <= 10
         except ValueError:

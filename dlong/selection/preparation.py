@@ -1,4 +1,4 @@
-"""Turn a cohort into a design with standardized covariates."""
+"""Check a cohort, and turn it into a design with standardized covariates."""
 
 from dataclasses import replace
 
@@ -6,6 +6,8 @@ import numpy as np
 
 from dlong.core.cohort import Cohort
 from dlong.core.errors import InputError
+from dlong.null.binomial import _cases
+from dlong.null.checks import check_residual, check_size, check_values
 from dlong.null.design import Design as LeastSquares
 from dlong.null.ranks import normal, normal_response
 from dlong.selection.design import Design
@@ -15,21 +17,22 @@ from dlong.selection.glm import fit_glm
 def covariate_design(cohort: Cohort, binomial: bool, rank: bool = False) -> Design:
     """Return the model without genes. Covariates have mean 0 and SD 1 over the visits.
 
-    A `binomial` trait must be 0 or 1. Any other is made normal if `rank` is set.
+    The larger value of a `binomial` trait marks a case. Any other is made normal if `rank` is set.
     """
+    basis = LeastSquares.of(cohort)
+    check_size(basis)
+    if binomial:
+        y, _ = _cases(cohort)
+    else:
+        check_values(cohort)
+        check_residual(basis)
+        y = _rank_normal(basis) if rank else cohort.y
     centre, scale = covariate_scales(cohort)
-    X = np.ascontiguousarray((cohort.X - centre) / scale)
-    no_genes = np.empty((cohort.n_people, 0))
-    design = Design(cohort.offsets, cohort.time, _slots(cohort), cohort.y, X, no_genes, binomial)
-    _require_residuals(design, cohort)
-    return replace(design, y=_rank_normal(cohort)) if rank and not binomial else design
-
-
-def _rank_normal(cohort: Cohort) -> np.ndarray:
-    """Return the rank-normal residual, plus a fit that gives covariates their effects back."""
-    basis, ranked = LeastSquares.of(cohort), normal(cohort.y) * cohort.y.std()
-    fitted = ranked - basis.least_squares(ranked)[1] + cohort.y.mean()
-    return fitted + normal_response(basis, cohort.y)
+    X, no_genes = np.ascontiguousarray((cohort.X - centre) / scale), np.empty((cohort.n_people, 0))
+    design = Design(cohort.offsets, cohort.time, _slots(cohort), y, X, no_genes, binomial)
+    if binomial:
+        _refuse_complete_separation(design, cohort)
+    return design
 
 
 def covariate_scales(cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
@@ -39,33 +42,51 @@ def covariate_scales(cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
     return centre, scale
 
 
+def take_people(cohort: Cohort, kept: np.ndarray) -> Cohort:
+    """Keep the people of a mask, and the terms that they can still tell apart."""
+    visits = np.repeat(kept, cohort.visits)
+    fewer = replace(
+        cohort,
+        sample_id=cohort.sample_id[kept],
+        offsets=np.concatenate([[0], np.cumsum(cohort.visits[kept])]),
+        time=cohort.time[visits],
+        y=cohort.y[visits],
+        X=cohort.X[visits],
+        exam=None if cohort.exam is None else cohort.exam[visits],
+    )
+    columns = np.sort(LeastSquares.of(fewer).terms)
+    return replace(fewer, X=fewer.X[:, columns], terms=tuple(cohort.terms[k] for k in columns))
+
+
+def _rank_normal(basis: LeastSquares) -> np.ndarray:
+    """Return the rank-normal residual, plus a fit that gives the covariates their effects back."""
+    y = basis.cohort.y
+    ranked = normal(y) * y.std() + y.mean()
+    return ranked - basis.least_squares(ranked)[1] + normal_response(basis, y)
+
+
 def _slots(cohort: Cohort) -> np.ndarray:
     """Number the visits by exam, which is the paper's transformation matrix, or else by rank.
 
     Visits at one time share a rank, so the order of their rows cannot matter.
     """
     if cohort.exam is None:
-        return np.cumsum(np.diff(cohort.time, prepend=cohort.time[0]) != 0)
+        return np.cumsum(np.diff(cohort.time, prepend=0) != 0)
     falls = (np.diff(cohort.exam) < 0) & (np.diff(cohort.person) == 0)
     if falls.any():
         raise InputError(
-            f"The exam number falls while {cohort.time_name} rises at {falls.sum():,} visits. "
-            "Correct the column that --exam names, or leave --exam out to go by time alone."
+            f"At {falls.sum():,} visits the exam number is lower than at the visit before, by "
+            f"{cohort.time_name}. Correct the column that --exam names, or leave --exam out."
         )
     return cohort.exam
 
 
-def _require_residuals(design: Design, cohort: Cohort) -> None:
+def _refuse_complete_separation(design: Design, cohort: Cohort) -> None:
     glm = fit_glm(design)
-    predictor = design.predictor(glm.beta)
-    if design.binomial:
-        is_exact = np.array_equal(predictor > 0, design.y == 1)
-    else:
-        is_exact = np.std(design.y - predictor) <= 1e-9 * np.std(design.y)
-    if is_exact:
+    if np.array_equal(design.predictor(glm.beta) > 0, design.y == 1):
         suspect = cohort.terms[1 + np.abs(glm.beta[1:]).argmax()]
         raise InputError(
-            f"The covariates, above all {suspect}, predict {cohort.trait} perfectly"
-            f"{' (complete separation)' if design.binomial else ''}, so genes have nothing to "
-            "explain. Leave out the covariate that restates the trait."
+            f"The covariates, above all {suspect}, predict {cohort.trait} perfectly (complete "
+            "separation), so genes have nothing to explain. Leave out the covariate that "
+            "restates the trait."
         )

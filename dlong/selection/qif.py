@@ -7,9 +7,9 @@ from scipy.special import chdtrc
 
 from dlong.selection.covariance import ResidualCovariance, fit_covariance
 from dlong.selection.design import Design
-from dlong.selection.glm import Glm, fit_glm, newton_step, step_length
+from dlong.selection.glm import Glm, fit_glm, newton_step, score_and_information, step_length
 from dlong.selection.moments import Quadratic, Working, quadratic
-from dlong.selection.sums import inverse_root
+from dlong.selection.sums import COLLINEAR, inverse_root
 
 # The most steps, and the squared length in standard errors of a step that ends the fit.
 STOPPING = {"model": (50, 1e-8), "shrunk": (50, 1e-8), "classic": (200, 1e-15)}
@@ -46,6 +46,17 @@ class GoodnessOfFit:
     @property
     def p(self) -> float | None:
         return float(chdtrc(self.df, self.q)) if self.df else None
+
+
+def estimable_terms(design: Design) -> np.ndarray:
+    """Return the terms that are not linear combinations of earlier ones."""
+    _, left = score_and_information(design, np.zeros(len(design.y)))
+    floor, kept = COLLINEAR * left.diagonal(), []
+    for j in range(len(left)):
+        if left[j, j] > floor[j]:
+            kept.append(j)
+            left[j:, j:] -= np.outer(left[j, j:], left[j, j:] / left[j, j])
+    return np.array(kept)
 
 
 def fit_qif(design: Design, working: Working, start: Glm | None = None) -> QifFit:

@@ -7,13 +7,11 @@ from scipy.special import gammaln
 
 from dlong.core.jit import kernel
 from dlong.selection.moments import Quadratic
-from dlong.selection.sums import inverse_root
+from dlong.selection.sums import COLLINEAR, inverse_root
 
 SCAD_A = 3.7
 PATH_LENGTH = 100
 MOST_SWEEPS = 1000
-# A term with less than this share of its information left, given others, adds nothing new.
-COLLINEAR = 1e-8
 
 
 @dataclass(frozen=True)

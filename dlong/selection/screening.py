@@ -10,9 +10,8 @@ from dlong.options.selection import SelectionOptions
 from dlong.selection.covariance import fit_covariance
 from dlong.selection.design import Design
 from dlong.selection.glm import fit_glm, score_and_information
-from dlong.selection.scad import COLLINEAR
 from dlong.selection.search import Procedure, Selection, select_terms
-from dlong.selection.sums import expand_product, inverse_root, person_products
+from dlong.selection.sums import COLLINEAR, expand_product, inverse_root, person_products
 
 MOST_GENES = 200
 MOST_SCANS = 10

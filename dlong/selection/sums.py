@@ -9,6 +9,9 @@ import numpy as np
 from dlong.core.jit import kernel
 from dlong.selection.design import Design
 
+# A term with less than this share of its information left, given others, adds nothing new.
+COLLINEAR = 1e-8
+
 
 def expand_vector(design: Design, by_person: np.ndarray) -> np.ndarray:
     """Turn each person's ``X'r``, of shape (people, covariates), into the total ``D'r``."""

@@ -1,0 +1,102 @@
+"""Weighted-sum gene scores, as a dataset of their own."""
+
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dlong.api.job import Job, open_job
+from dlong.api.verb import verb
+from dlong.core.errors import InputError
+from dlong.core.variant_sets import VariantSets
+from dlong.engine.gene_scores import StoredGenes
+from dlong.engine.selecting import some_terms
+from dlong.io.pathways import limit_to_pathway
+from dlong.io.results import FORMAT_VERSION
+from dlong.io.sets.reading import read_variant_sets
+from dlong.options.commands import GENE_SCORES, Settings
+from dlong.options.selection import GeneScoreOptions
+from dlong.options.sets import SetOptions
+
+STORE = "gene_scores.zarr"
+DIMENSIONS = ("samples", "genes")
+MOST_BYTES_IN_MEMORY = 2**30
+
+
+@verb(GENE_SCORES)
+def gene_scores(settings: Settings) -> xr.Dataset:
+    """Return the standardized weighted-sum ``score`` of each sample and gene.
+
+    With `out`, the scores are written there a block at a time, and come back lazily.
+    """
+    with open_job(settings, [STORE]) as job:
+        require_own_folder(job)
+        sets, samples = load_candidates(job), job.genotypes.samples
+        kept = np.flatnonzero(samples["kept"])
+        genes = StoredGenes(sets, job.genotypes, kept, settings[GeneScoreOptions], job.executor)
+        if job.folder is None:
+            scores = _in_memory(genes)
+            return _labels(job, genes, samples.iloc[kept]).assign(score=(DIMENSIONS, scores))
+        with job.publish([STORE]) as staging:
+            _to_store(genes, len(sets.masks), staging / STORE)
+            labels = _labels(job, genes, samples.iloc[kept])
+            labels.to_zarr(staging / STORE, mode="a", zarr_format=2, consolidated=True)
+        store = job.folder.location / STORE
+    stored = xr.open_zarr(store.fs.get_mapper(store.url), consolidated=True)
+    return labels.assign(score=stored["score"].variable)
+
+
+def require_own_folder(job: Job) -> None:
+    """Refuse to replace the record, and the report, of a fit or a scan."""
+    if job.folder and {"null.json", "results.tsv"}.intersection(job.folder.location.names()):
+        raise InputError(
+            f"{job.folder.location} holds a null model or a scan, whose run.json would be "
+            "replaced. Choose another output folder."
+        )
+
+
+def load_candidates(job: Job) -> VariantSets:
+    options, genotypes = job.settings[GeneScoreOptions], job.genotypes
+    with job.stage("Reading the variant sets"):
+        sets = read_variant_sets(job.settings[SetOptions], genotypes, job.account)
+    if options.pathway is None:
+        return sets
+    return limit_to_pathway(sets, options.pathway, options.pathway_name, job.account)
+
+
+def _in_memory(genes: StoredGenes) -> np.ndarray:
+    if (size := 8 * genes.n_people * genes.n_scores) > MOST_BYTES_IN_MEMORY:
+        raise InputError(
+            f"{genes.n_scores:,} scores of {genes.n_people:,} samples take {size / 2**30:.1f} GiB. "
+            "Give out, a folder to write them to, or a pathway."
+        )
+    scores = np.empty((genes.n_people, genes.n_scores))
+    genes.export(lambda columns, values: scores.__setitem__((slice(None), columns), values))
+    return scores
+
+
+def _to_store(genes: StoredGenes, n_masks: int, path: Path) -> None:
+    """Write from the driver, since workers may share no folder with it."""
+    empty = da.empty((genes.n_people, genes.n_scores), chunks=(-1, genes.sets_a_block * n_masks))
+    xr.Dataset({"score": (DIMENSIONS, empty)}).to_zarr(path, compute=False, zarr_format=2)
+    # The scores are personal data.
+    path.chmod(0o700)
+
+    def write(columns: slice, values: np.ndarray) -> None:
+        xr.Dataset({"score": (DIMENSIONS, values)}).to_zarr(path, region={"genes": columns})
+
+    genes.export(write)
+
+
+def _labels(job: Job, genes: StoredGenes, samples: pd.DataFrame) -> xr.Dataset:
+    table = genes.table().drop(columns="same_as").rename(columns={"term": "genes"})
+    failed = table.loc[table["status"] == "failed", "genes"]
+    job.record["complete"] = failed.empty
+    if len(failed):
+        job.account.warn(f"{some_terms(failed)} kept killing workers, and have no scores (NaN).")
+    variables = {name: ("genes", np.asarray(table[name])) for name in table}
+    variables["sample_id"] = "samples", samples["iid"].to_numpy(object)
+    variables["sample_family_id"] = "samples", samples["fid"].to_numpy(object)
+    return xr.Dataset(variables, attrs={"format_version": FORMAT_VERSION})

@@ -1,0 +1,121 @@
+"""Select genes jointly by penalized QIF, and fit plain QIF to a table."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dlong.api.fitting import load_cohorts
+from dlong.api.job import Job, open_job
+from dlong.api.scoring import load_candidates, require_own_folder
+from dlong.api.verb import verb
+from dlong.core.cohort import Cohort
+from dlong.core.errors import InputError
+from dlong.core.unrelated import largest_unrelated
+from dlong.core.variant_sets import VariantSets
+from dlong.engine.gene_scores import StoredGenes
+from dlong.engine.relatives import warn_of_relatives
+from dlong.engine.selecting import TraitSelection, fit_summary, select_for_trait
+from dlong.io.kinship import read_kinship
+from dlong.io.matching import sample_positions
+from dlong.io.phenotypes.cohorts import read_cohorts
+from dlong.io.results import to_dataset, write_table
+from dlong.null.threads import one_thread
+from dlong.options.commands import FIT_QIF, SELECT, Settings
+from dlong.options.phenotypes import PhenotypeOptions
+from dlong.options.selection import GeneScoreOptions, QifOptions, SelectionOptions
+from dlong.selection import qif
+from dlong.selection.moments import Working
+from dlong.selection.preparation import covariate_design, covariate_scales, take_people
+
+SELECTION_FILES = ("selection.tsv", "report.html")
+
+
+@verb(SELECT)
+def select(settings: Settings) -> xr.Dataset:
+    """Select genes jointly. With `out`, write ``selection.tsv`` and the report there.
+
+    Returns the table's columns along one ``row`` dimension. ``attrs["traits"]`` holds each
+    trait's settings and tests of fit.
+    """
+    options = settings[SelectionOptions]
+    with open_job(settings, SELECTION_FILES) as job, one_thread():
+        require_own_folder(job)
+        cohorts = [_unrelated(job, cohort) for cohort in load_cohorts(job)]
+        sets = load_candidates(job)
+        selections = [_select(job, cohort, sets) for cohort in cohorts]
+        if options.kinship is None:
+            warn_of_relatives(cohorts, job.genotypes, job.executor, job.account)
+        table = pd.concat([selection.table for selection in selections], ignore_index=True)
+        job.record["traits"] = {selection.trait: selection.summary for selection in selections}
+        job.record["complete"] = bool((table["status"] != "failed").all())
+        if job.folder:
+            with job.publish(SELECTION_FILES) as staging:
+                write_table(table, staging / "selection.tsv")
+                if options.report:
+                    (staging / "report.html").write_text(_report(job, selections), encoding="utf-8")
+    return to_dataset(table).assign_attrs(traits=job.record["traits"])
+
+
+def _unrelated(job: Job, cohort: Cohort) -> Cohort:
+    """QIF takes people as independent, so of relatives it keeps only some."""
+    options = job.settings[SelectionOptions]
+    if options.kinship is None:
+        return cohort
+    rules = {"scale": options.kinship_scale, "minimum": options.kinship_min}
+    kept = largest_unrelated(read_kinship(options.kinship, cohort, job.account, **rules))  # type: ignore[arg-type]
+    fewer, section = take_people(cohort, kept), f"trait {cohort.trait}"
+    job.account.count(section, "people left out as relatives", cohort.n_people - fewer.n_people)
+    job.account.count(section, "people analysed", fewer.n_people)
+    job.account.count(section, "visits analysed", fewer.n_obs)
+    job.account.count(section, "people with one visit", np.count_nonzero(fewer.visits == 1))
+    for term in sorted(set(cohort.terms) - set(fewer.terms)):
+        job.account.note(section, f"The term {term} is dropped: only relatives set it apart.")
+    return fewer
+
+
+def _select(job: Job, cohort: Cohort, sets: VariantSets) -> TraitSelection:
+    positions = sample_positions(cohort, job.genotypes.samples)
+    genes = StoredGenes(
+        sets, job.genotypes, positions, job.settings[GeneScoreOptions], job.executor
+    )
+    return select_for_trait(
+        cohort, genes, job.settings[SelectionOptions], job.executor, job.account
+    )
+
+
+def _report(job: Job, selections: list[TraitSelection]) -> str:
+    # matplotlib takes half a second to import.
+    from dlong.report.selection_page import selection_report
+
+    with job.stage("Drawing the report"):
+        return selection_report(selections, job.account, job.settings[SelectionOptions].min_cell)
+
+
+@verb(FIT_QIF)
+def fit_qif(settings: Settings) -> xr.Dataset:
+    """Fit unpenalized QIF to a table's own columns, neither standardized nor transformed.
+
+    Returns ``estimate``, ``se`` and ``separated`` along ``term``. The attributes hold
+    ``converged``, and the test of fit as ``q``, ``df`` and ``p``.
+    """
+    options = settings[QifOptions]
+    with open_job(settings) as job, one_thread():
+        cohort, *others = read_cohorts(settings[PhenotypeOptions], None, job.account)
+        if others:
+            raise InputError("fit_qif takes one trait at a time.")
+        design = covariate_design(cohort, options.family == "binomial")
+        working = Working(options.correlation, options.qif_weight or "shrunk")
+        fit = qif.fit_qif(design, working)
+        summary = fit_summary(design, fit, working)
+        if not fit.converged:
+            job.account.warn("QIF did not converge. The estimates are those under independence.")
+    centre, scale = covariate_scales(cohort)
+    unscale = np.diag(1 / scale)
+    unscale[0] -= centre / scale
+    columns = {
+        "estimate": unscale @ fit.beta,
+        "se": np.sqrt(np.diag(unscale @ fit.covariance @ unscale.T)),
+        "separated": fit.separated,
+    }
+    variables = {name: ("term", values) for name, values in columns.items()}
+    return xr.Dataset(variables, {"term": list(cohort.terms)}, summary)
