@@ -93,12 +93,13 @@ def _draw_variants(axes: Axes, null: NullModel, detail: GeneDetail, min_cell: in
     unit, name = (1e6, "Mb") if span > 1e6 else (1e3, "kb")
     x, share = (detail.position - detail.position.min()) / unit, 100 * np.nan_to_num(detail.share)
     place = f"{name} from position {detail.position.min():,}"
-    figures.label(axes, "Each variant's contribution", place, "Share of LSKAT (%)")
+    test, changed = ("LSKAT time", "slope") if detail.is_time else ("LSKAT", "trait")
+    figures.label(axes, "Each variant's contribution", place, f"Share of {test} (%)")
     # The direction of a variant with few carriers is a fact about those people.
     many = has_many_carriers(null, detail, min_cell)
     kinds = (
         (~many, GREY, "o", f"≤{min_cell} carriers"),
-        (many & (detail.z >= 0), ORANGE, "^", "raises the trait"),
+        (many & (detail.z >= 0), ORANGE, "^", f"raises the {changed}"),
         (many & ~(detail.z >= 0), BLUE, "v", "lowers it"),
     )
     for chosen, colour, marker, text in kinds:

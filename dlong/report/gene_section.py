@@ -6,7 +6,7 @@ import pandas as pd
 from dlong.core.gene_detail import GeneDetail
 from dlong.report import html
 from dlong.report.formats import MISSING, counted, p_text
-from dlong.report.gene_plots import gene_plot, has_many_carriers, trajectory_plot
+from dlong.report.gene_plots import gene_plot, has_many_carriers
 from dlong.report.hit_tables import also_level_hit, is_hit, region_text
 from dlong.report.result_rows import TEST_NAMES, set_name, strength, strongest, tests_in
 from dlong.report.sharing import carriers_text, shareable_table
@@ -14,7 +14,6 @@ from dlong.report.small_cells import CountRule
 from dlong.report.trait_results import TraitResults
 
 _VARIANTS_LISTED = 10
-_TRAJECTORIES = "Carriers and others over time, with 95% intervals, not adjusted for covariates."
 
 
 def gene_block(trait: TraitResults, detail: GeneDetail, min_cell: int, anchor: str) -> html.Html:
@@ -32,33 +31,40 @@ def gene_block(trait: TraitResults, detail: GeneDetail, min_cell: int, anchor: s
         ["Test", *(TEST_NAMES[test] for test in tests)],
         [["p", *(p_text(strength(row, test)[0]) for test in tests)]],
     )
-    changes_course = is_hit(trait, row, "gene_time")
-    if changes_course and not is_hit(trait, row, "gene"):
-        verdict = "Changes the trait's course, with no significant effect on its level."
-        # The variants' shares describe the level, and would be noise here.
-        evidence = [html.figure(trajectory_plot(trait.null, detail, min_cell), _TRAJECTORIES)]
-    else:
-        verdict = _verdict(trait, detail, row)
-        caption = f"{_TRAJECTORIES} Right: each variant's share of the kernel statistic."
-        evidence = [
-            html.figure(gene_plot(trait.null, detail, min_cell), caption),
-            html.folded("The variants that contribute most", _variants(trait, detail, min_cell)),
-        ]
-    if changes_course and also_level_hit(trait, row):
-        verdict += (
-            " It is also a hit for change over time. Read that with care: a constant effect can"
-            " look like a slope on another scale, or once high values are treated."
-        )
+    verdict = [_finding(trait, row), *_robustness(trait, detail, row)]
+    statistic = "kernel statistic for time" if detail.is_time else "kernel statistic"
+    caption = (
+        "Carriers and others over time, with 95% intervals, not adjusted for covariates. "
+        f"Right: each variant's share of the {statistic}."
+    )
+    evidence = [
+        html.figure(gene_plot(trait.null, detail, min_cell), caption),
+        html.folded("The variants that contribute most", _variants(trait, detail, min_cell)),
+    ]
     heading = html.tag("h3", row["gene"].iloc[0], id=anchor)
-    summary = [heading, html.remark(" · ".join(facts)), html.paragraph(verdict)]
+    summary = [heading, html.remark(" · ".join(facts)), html.paragraph(" ".join(verdict))]
     return html.join([*summary, p_values, *evidence])
 
 
-def _verdict(trait: TraitResults, detail: GeneDetail, row: pd.DataFrame) -> str:
+def _finding(trait: TraitResults, row: pd.DataFrame) -> str:
+    if not is_hit(trait, row, "gene_time"):
+        significant = is_hit(trait, row, "gene")
+        return "Shifts the trait's level." if significant else "Not significant after correction."
+    if not also_level_hit(trait, row):
+        return "Changes the trait's course, with no significant effect on its level."
+    return (
+        "A hit for both the level and the course. Read the second with care: a constant effect "
+        "can look like a slope on another scale, or once high values are treated."
+    )
+
+
+def _robustness(trait: TraitResults, detail: GeneDetail, row: pd.DataFrame) -> list[str]:
     """Say whether the evidence survives without its strongest variant, and its strongest person."""
-    significant = is_hit(trait, row, "gene")
-    verdict = [] if significant else ["Not significant after Bonferroni correction."]
-    removals = [("person", "the most influential person", detail.mlog10p_without_person)]
+    test = "gene_time" if detail.is_time else "gene"
+    verdict, removals = (
+        [],
+        [("person", "the most influential person", detail.mlog10p_without_person)],
+    )
     if len(detail.variant) == 1:
         verdict.append("The set has only one variant.")
     else:
@@ -67,15 +73,16 @@ def _verdict(trait: TraitResults, detail: GeneDetail, row: pd.DataFrame) -> str:
             removals.append(("variant", name, detail.mlog10p_without_variant[key]))
     removals = [removal for removal in removals if np.isfinite(removal[2])]
     if not removals:
-        return " ".join(verdict)
+        return verdict
     # A driver takes half of the evidence with it, and leaves too little for a hit.
-    floor = min(detail.mlog10p / 2, trait.threshold("gene"))
+    floor = min(detail.mlog10p / 2, trait.threshold(test))
     if drivers := [kind for kind, _, left in removals if left < floor]:
         verdict.append(f"Driven by one {drivers[0]}.")
-    elif significant:
+    elif is_hit(trait, row, test):
         verdict.append(f"No single {' or '.join(kind for kind, _, _ in removals)} drives this hit.")
     changes = " and ".join(f"{p_text(left)} without {name}" for _, name, left in removals)
-    return " ".join([*verdict, f"The omnibus p of {p_text(detail.mlog10p)} becomes {changes}."])
+    subject = "The omnibus p for time" if detail.is_time else "The omnibus p"
+    return [*verdict, f"{subject}, {p_text(detail.mlog10p)}, becomes {changes}."]
 
 
 def _variants(trait: TraitResults, detail: GeneDetail, min_cell: int) -> html.Html:

@@ -51,8 +51,9 @@ def rows_of_trait(results: Results, trait: str | None) -> pd.DataFrame:
 
 
 def tests_in(frame: pd.DataFrame) -> list[str]:
-    """List the tests that have a column, the main one first."""
-    return [test for test in TEST_NAMES if f"mlog10p_{test}" in frame]
+    """List the tests that were run, the main one first. If none gave a p-value, list them all."""
+    present = [test for test in TEST_NAMES if f"mlog10p_{test}" in frame]
+    return [test for test in present if frame[f"mlog10p_{test}"].notna().any()] or present
 
 
 def strength(frame: pd.DataFrame, test: str) -> np.ndarray:
@@ -63,9 +64,11 @@ def strength(frame: pd.DataFrame, test: str) -> np.ndarray:
 
 
 def main_strength(frame: pd.DataFrame, family: str = "Level") -> np.ndarray:
-    """Return -log10 p of the first test of a family that was run."""
-    tests = list(TEST_FAMILIES[family])
-    return strength(frame, next((test for test in tests_in(frame) if test in tests), tests[0]))
+    """Return each row's -log10 p from the first test of a family that gives it one."""
+    values = np.full(len(frame), np.nan)
+    for test in TEST_FAMILIES[family]:
+        values = np.where(np.isnan(values), strength(frame, test), values)
+    return values
 
 
 def bonferroni(mlog10p: np.ndarray) -> float:

@@ -132,15 +132,16 @@ def _headline(trait: TraitResults, rule: CountRule) -> dict[str, str]:
 def _top_genes(trait: TraitResults, min_cell: int, looks: dict[str, GeneDetail]) -> html.Html:
     if not any(map(trait.n_tested, trait.tests)):
         return html.paragraph("No gene could be tested. Each row's status says why.")
-    test = max(trait.tests, key=trait.n_tested)
+    tests = [test for test in trait.tests if trait.n_tested(test)]
+    n_genes, threshold = trait.n_tested(tests[0]), trait.threshold(tests[0])
     caption = (
         "Each point is a gene, with its sets of variants combined. The dashed line is Bonferroni's"
-        f" threshold for {counted(trait.n_tested(test), 'gene')}, p = {p_text(trait.threshold(test))}."
+        f" threshold for {counted(n_genes, 'gene')}, p = {p_text(threshold)}."
     )
-    parts = [html.figure(manhattan_plot(trait.genes, trait.tests), caption)]
+    parts = [html.figure(manhattan_plot(trait.genes, tests), caption)]
     anchors = {trait.row_of(d)["gene_id"].iloc[0]: anchor for anchor, d in looks.items()}
-    for test in trait.tests:
-        if len(trait.tests) > 1:
+    for test in tests:
+        if tests != ["gene"]:
             parts.append(html.tag("h4", GENE_TESTS[test]))
         parts.append(top_genes_table(trait, test, min_cell, anchors))
     explanation = (
@@ -156,7 +157,7 @@ def _calibration(trait: TraitResults, min_cell: int) -> html.Html:
     caption = (
         "QQ plots of every row of results. Without associations, points follow the diagonal and "
         "λ is near 1. The band holds 95% of independent tests; triangles lie above the plot. An "
-        "early rise means many true effects, linkage, or ancestry or relatives left out of the model."
+        "early rise means many true effects, linkage, or unmodelled ancestry or relatives."
     )
     return html.figure(qq_plot(trait.rows, min_cell=min_cell), caption)
 

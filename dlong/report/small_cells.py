@@ -9,20 +9,23 @@ import numpy as np
 
 from dlong.core.account import Account
 
-# A count in the account is taken to be of people unless its label starts with one of these.
-_THINGS = re.compile(
-    r"(?:[\w-]+ ){0,2}?(?:variant|gene|set|region|window|mask|chromosome|column|term|trait|file"
-    r"|component|categor(?:y|ie)|annotation|covariate|site)s?\b",
-    re.IGNORECASE,
+_THINGS = (
+    r"(?:variant|gene|set|region|window|domain|mask|chromosome|column|term|trait|file|component"
+    r"|categor(?:y|ie)|annotation|covariate|site|rows with statu)s?\b"
 )
 _PEOPLE = (
-    r"(?:people|person|sample|individual|participant|ID|visit|row|value|measurement|case|control"
-    r"|carrier|pair|relative|twin|famil(?:y|ie)|male|female|duplicate|outlier|other)s?\b"
+    r"(?:people|families|(?:person|sample|individual|participant|ID|visit|row|value|cell|case"
+    r"|measurement|control|carrier|pair|relative|twin|male|female|duplicate|outlier|other)s)\b"
 )
-_NUMBER = r"(?<![\w.,-])\d+(?:,\d{3})*(?![\w%-]|[.,]\d)"
+_WORDS = r"(?:[\w-]+ ){0,3}?"
+_NUMBER = r"(?<![\w.,=-])\d+(?:,\d{3})*"
 _COUNT_IN_TEXT = re.compile(
-    rf"{_NUMBER}(?=(?: of(?: the)? [\d,]+)?(?: [a-z-]+){{0,3}}? {_PEOPLE})", re.IGNORECASE
+    rf"{_NUMBER}(?= (?:of (?:the )?[\d,]+ )?(?:(?:are|have|has|were|lack)\b|(?!{_THINGS})"
+    rf"(?:{_WORDS}{_PEOPLE}|(?:person|sample|visit|row|pair|family)\b)))",
+    re.IGNORECASE,
 )
+# A count in the account is taken to be of people unless its label says otherwise at once.
+_LABEL_OF_THINGS = re.compile(rf"(?:(?!{_PEOPLE})[\w-]+ ){{0,2}}?{_THINGS}", re.IGNORECASE)
 _PERCENTAGE = re.compile(r"\d+\.\d+(?=%)")
 _MOST_EXACT_COUNTS = 100
 
@@ -43,8 +46,7 @@ def rounded(counts: np.ndarray | float, min_cell: int) -> np.ndarray:
 
 def counts_people(label: str) -> bool:
     """Say whether a label of the account counts people, or their visits."""
-    things = _THINGS.match(label)
-    return not things or re.search(rf"\b{_PEOPLE}", things[0], re.IGNORECASE) is not None
+    return not _LABEL_OF_THINGS.match(label)
 
 
 @dataclass(frozen=True)

@@ -55,4 +55,5 @@ class TraitResults:
         rows = self.rows[(self.rows["gene"] == detail.gene) | (self.rows["gene_id"] == detail.gene)]
         rows = rows[(rows["mask"] == detail.mask) & (rows["max_maf"] == detail.max_maf)]
         # Genes can share a name.
-        return rows.iloc[np.argsort(np.abs(main_strength(rows) - detail.mlog10p))[:1]]
+        own = main_strength(rows, GENE_TESTS["gene_time" if detail.is_time else "gene"])
+        return rows.iloc[np.argsort(np.abs(own - detail.mlog10p))[:1]]

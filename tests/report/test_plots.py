@@ -1,0 +1,126 @@
+import subprocess
+import sys
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+from scipy.stats import chi2
+
+from dlong.core.errors import InputError
+from dlong.report import plots
+from dlong.report.binning import binned_means
+from dlong.report.formats import p_text
+from dlong.report.gene_plots import trajectories
+from dlong.report.inflation import genomic_inflation
+from dlong.report.model_plots import semivariance, visit_pairs
+from tests.report.cases import TIME_TESTS, make_detail, make_null, make_results
+
+
+@pytest.mark.parametrize("size", [1, 100, 101])
+def test_inflation_matches_scipy(size):
+    p = np.random.default_rng(0).random(size) ** 2
+    expected = np.median(chi2.isf(p, 1)) / chi2.median(1)
+    assert_allclose(genomic_inflation([*-np.log10(p), np.nan]), expected)
+
+
+def test_inflation_at_the_extremes():
+    assert np.isnan(genomic_inflation([np.nan]))
+    assert genomic_inflation([0.0]) == 0
+    assert_allclose(genomic_inflation([300.0]), genomic_inflation([299.9999]), rtol=1e-4)
+
+
+def test_slow_libraries_stay_unimported():
+    code = (
+        "import sys, dlong.report.inflation; assert 'matplotlib' not in sys.modules;"
+        "import dlong.report.scan_page; assert not {'matplotlib.pyplot', 'scipy.stats'} & {*sys.modules}"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_p_text():
+    values = [0, 1.30103, 3, 7.0001, 412.5, np.nan]
+    assert [*map(p_text, values)] == ["1.0", "0.050", "1.0e-3", "1.0e-7", "3.2e-413", "\N{EN DASH}"]
+
+
+def test_plots_take_a_dataset():
+    results = make_results(make_null(), tests=TIME_TESTS)
+    dataset = xr.Dataset({name: ("row", column.to_numpy()) for name, column in results.items()})
+    (axes,) = plots.manhattan_plot(dataset, "lskat_time").axes
+    assert [text.get_text() for text in axes.texts] == ["G1"]
+    assert_allclose(axes.lines[-1].get_ydata(), -np.log10(0.05 / 120))
+    legends = [t.get_text() for a in plots.qq_plot(dataset).axes for t in a.get_legend().texts]
+    assert f"LBT  λ {genomic_inflation(results['mlog10p_lbt']):.2f}" in legends
+    assert len(legends) == len(TIME_TESTS) + 3
+
+
+def test_plots_ask_for_a_trait_and_a_known_test():
+    results = pd.concat([make_results(make_null(name)) for name in "ab"])
+    with pytest.raises(InputError, match="have a, b"):
+        plots.qq_plot(results)
+    with pytest.raises(InputError, match="omnibus, lskat, lbt"):
+        plots.manhattan_plot(results, "skato", trait="a")
+
+
+def test_binned_means_match_pandas_and_withhold_small_bins():
+    cohort = make_null().cohort
+    edges = np.array([0.01, 5.0])
+    seen = binned_means(cohort.person, cohort.time, cohort.y, edges, 20)
+    frame = pd.DataFrame({"person": cohort.person, "y": cohort.y})
+    frame["bin"] = np.digitize(cohort.time, edges, right=True)
+    expected = (
+        frame.groupby(["bin", "person"])["y"].mean().groupby("bin").agg(["mean", "sem", "size"])
+    )
+    assert 0 < expected["size"][0] <= 20
+    assert not seen.complete
+    assert_allclose(np.column_stack([seen.y, seen.se]), expected.loc[1:, ["mean", "sem"]])
+
+
+def test_many_visits_of_few_people_are_withheld():
+    person = np.repeat(np.arange(20), 50)
+    values = np.random.default_rng(0).random(1000)
+    assert not len(binned_means(person, values, values, np.array([]), 20).y)
+
+
+def test_visit_pairs():
+    person = np.array([0, 0, 0, 1, 2, 2, 2, 2])
+    pairs = {(a, b) for a, b in combinations(range(8), 2) if person[a] == person[b]}
+    assert sorted(zip(*visit_pairs(person), strict=True)) == sorted(pairs)
+    assert set(zip(*visit_pairs(person, most=5), strict=True)) < pairs
+
+
+def test_true_variogram_passes_through_the_empirical_one():
+    null = make_null(n_people=20_000)
+    lag, seen = plots.variogram_plot(null).axes[0].lines[1].get_data()
+    assert len(lag) == 16
+    assert_allclose(seen, semivariance(null.estimates, lag), rtol=0.06)
+
+
+@pytest.mark.parametrize("n_carriers", [20, 580])
+def test_no_trajectory_if_either_group_is_small(n_carriers):
+    figure = plots.trajectory_plot(make_null(), make_detail(n_carriers=n_carriers))
+    assert not figure.axes[0].lines
+
+
+def test_trajectories_coarsen_until_every_point_has_enough_people():
+    null = make_null()
+    carriers, others = trajectories(null, np.arange(21), 20)
+    means = null.cohort.person_means(null.cohort.y)
+    assert_allclose([carriers.y, others.y], [[means[:21].mean()], [means[21:].mean()]])
+    assert len(trajectories(null, np.arange(200), 20)[0].y) == 8
+
+
+def test_no_proportion_that_gives_away_a_few_cases():
+    null = make_null(family="binomial")
+    is_case = null.cohort.person_sums(null.response) > 0
+    carriers = np.concatenate([np.flatnonzero(is_case)[:5], np.flatnonzero(~is_case)[:100]])
+    assert trajectories(null, carriers, 20) is None
+    assert trajectories(null, carriers, 0) is not None
+
+
+def test_public_figures_show_in_a_notebook():
+    null = make_null()
+    for figure in (plots.residual_plot(null), plots.variant_plot(null, make_detail())):
+        assert figure._repr_png_().startswith(b"\x89PNG")

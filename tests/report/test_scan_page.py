@@ -1,0 +1,152 @@
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from dlong.core.account import Account
+from dlong.report import scan_page
+from tests.report.cases import TIME_TESTS, Page, make_detail, make_null, make_results, render
+
+HOSTILE = "</script><img src=x onerror=alert(1)>$\\frac{$&\u2028"
+
+
+@pytest.fixture(scope="module")
+def null():
+    return make_null()
+
+
+@pytest.fixture(scope="module")
+def page(null):
+    results = make_results(null, tests=TIME_TESTS)
+    results.loc[0, "n_carriers"] = 150
+    return Page(render([null], results, [make_detail(), make_detail(gene="G1", is_time=True)]))
+
+
+@pytest.fixture
+def without_drawing(monkeypatch):
+    """Build the figures but skip their pixels, which take most of the time."""
+    monkeypatch.setattr("dlong.report.html.png", lambda figure: b"")
+
+
+def test_page_has_every_part(page):
+    for part in ("Summary", "Top genes", "Calibration", "A closer look", "Null model"):
+        assert page.pieces.count(part) == 2  # in the menu, and as a heading
+    assert page.tags.count("img") == 5
+    assert "threshold for 60 genes, p = 8.3e-4" in page.text
+    assert page.row("G0")[-1] == "1.0e-12"
+    assert len(page.columns["Gene"]) == 120
+
+
+def test_page_is_self_contained_and_names_nobody(page):
+    assert all(
+        url.startswith(("#", "data:")) for url in re.findall(r'(?:src|href)="(.*?)"', page.source)
+    )
+    assert "SECRET" not in page.source
+
+
+def test_hits_are_explained(page):
+    assert "No single person or variant drives this hit" in page.text
+    assert "1.0e-11 without the most influential person and 1.0e-7 without variant rs4" in page.text
+    assert "Changes the trait's course, with no significant effect on its level" in page.text
+
+
+def test_variants_of_few_people_have_no_count_or_direction(page):
+    assert page.row("rs2")[2:4] == ["≤20", "\N{EN DASH}"]
+    assert page.row("rs4")[2:4] == ["~75", "-5.3"]
+
+
+def test_embedded_rows_hold_no_small_count_or_effect(page, null):
+    few = (make_results(null)["n_carriers"] <= 20).sum()
+    shown = list(zip(page.columns["Carriers"], page.columns["Effect"], strict=True))
+    assert shown.count(("≤20", None)) == few > 0
+    assert all(int(text[1:]) % 25 == 0 for text, effect in shown if effect is not None)
+
+
+@pytest.mark.parametrize(
+    ("changes", "verdict"),
+    [
+        ({"mlog10p_without_person": 1.0}, "Driven by one person."),
+        ({"mlog10p_without_variant": np.array([np.nan, 11, 9, 0.5])}, "Driven by one variant."),
+        ({"mlog10p_without_variant": np.full(4, np.nan)}, "No single person drives this hit."),
+    ],
+)
+def test_a_driver_is_named(null, without_drawing, changes, verdict):
+    assert verdict in Page(render([null], make_results(null), [make_detail(**changes)])).text
+
+
+def test_time_hit_with_a_level_hit_is_marked(null, without_drawing):
+    results = make_results(null, tests=TIME_TESTS)
+    results["time_note"] = np.where(results["gene"] == "G1", "also_level", "")
+    page = Page(render([null], results, [make_detail(gene="G1", is_time=True)]))
+    assert "Read the second with care" in page.text
+    assert page.columns["Note"].count("also_level") == 2
+
+
+def test_users_text_stays_text():
+    null = make_null(trait=HOSTILE, time_name=HOSTILE)
+    results = make_results(null).replace({"G0": HOSTILE, "all": HOSTILE})
+    results.loc[:1, "chrom"] = HOSTILE
+    detail = make_detail(HOSTILE, HOSTILE, mask=HOSTILE, variant=np.array([HOSTILE] * 4))
+    account = Account({HOSTILE: {HOSTILE: 500}}, {HOSTILE: [HOSTILE]}, [HOSTILE])
+    page = Page(render([null], results, [detail], account))
+    assert (page.tags.count("script"), page.tags.count("img")) == (2, 4)
+    assert page.columns["Gene"][0] == HOSTILE
+    assert HOSTILE in page.pieces
+
+
+def test_traits_of_every_kind_share_a_page():
+    nulls = [make_null("once", mean_visits=1), make_null("asthma", family="binomial")]
+    results = pd.concat(map(make_results, nulls), ignore_index=True)
+    page = Page(render(nulls, results, [make_detail("once"), make_detail("asthma")]))
+    assert page.tags.count("img") == 8
+    assert set(page.columns["Trait"]) == {"once", "asthma"}
+    assert "A logistic mixed model" in page.text
+
+
+def test_no_tested_gene(null, without_drawing):
+    results = make_results(null).assign(status="no_variants", n_carriers=0, n_variants=0)
+    results[results.filter(regex="p_|_allele").columns] = np.nan
+    page = Page(render([null], results))
+    assert "No gene could be tested" in page.text
+    assert "60 no_variants" in page.text
+
+
+def test_tiny_cohort_shows_no_estimate(without_drawing):
+    null = make_null(n_people=15)
+    page = Page(render([null], make_results(null), [make_detail(n_carriers=6)]))
+    assert page.pieces[page.pieces.index("people") - 1] == "≤20"
+    assert "too few people to show estimates" in page.text
+    assert set(page.columns["Effect"]) == {None}
+
+
+def test_totals_that_differ_by_a_few_are_rounded_everywhere(without_drawing):
+    null = replace(make_null(n_people=611), notes=("7 people have one visit.",))
+    account = Account({"phenotypes": {"people in the table": 618}})
+    page = Page(render([null], make_results(null), account=account))
+    assert not re.search(r"\b(611|618|7 people)\b", page.text)
+    assert page.row("people in the table")[1] == "~625"
+    exact = Page(render([null], make_results(null), account=account, min_cell=0))
+    assert "611" in exact.pieces
+    assert "7 people have one visit." in exact.pieces
+
+
+def test_only_the_strongest_traits_are_plotted(without_drawing, monkeypatch):
+    monkeypatch.setattr(scan_page, "MOST_TRAITS_PLOTTED", 1)
+    nulls = [make_null("weak"), make_null("strong")]
+    results = pd.concat(map(make_results, nulls), ignore_index=True)
+    results.loc[120, "mlog10p_omnibus"] = 400.0
+    page = Page(render(nulls, results))
+    assert page.tags.count("img") == 3
+    assert page.row("G0")[-1] == "1.0e-400"
+    assert page.row("weak")
+
+
+def test_page_of_200000_rows_is_small_and_keeps_each_gene(null):
+    results = make_results(null, n_genes=100_000, tests=TIME_TESTS)
+    results["gene"] = results["gene_id"] = "G" + (results.index // 10).astype(str)
+    page = Page(render([null], results))
+    assert len(page.source.encode()) < 5e6
+    assert len(set(page.columns["Gene"])) == 20_000
+    assert "of the 200,000 rows" in page.text
