@@ -1,0 +1,175 @@
+"""Users' lists of samples, sexes and variants."""
+
+import csv
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dlong.core import chromosomes
+from dlong.core.account import Account
+from dlong.core.errors import InputError
+from dlong.io.genotypes.fileset import SEX_CODES
+from dlong.io.tables.sources import source_name, text_lines
+from dlong.options.base import Source
+
+SECTION = "genotypes"
+UNKNOWN_SEX = {"", "0", "-9", "na", "nan", "u", "unknown", "."}
+ID_HEADERS = {"fid", "iid", "id", "id_1", "id_2", "eid", "sample", "sample_id"}
+
+
+def _words(line: str) -> list[str]:
+    """Split a line at its tabs, commas or semicolons, or else at its spaces."""
+    separator = next((mark for mark in "\t,;" if mark in line), " ")
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return [word for cell in cells if (word := cell.strip())]
+
+
+def _lines(source: Source, storage: tuple[str, ...]) -> list[tuple[int, list[str]]]:
+    if isinstance(source, pd.DataFrame):
+        source = source.to_csv(sep="\t", index=False).splitlines()
+    lines = ((number, _words(line)) for number, line in text_lines(source, storage))
+    return [(number, words) for number, words in lines if words]
+
+
+def _without_header(
+    lines: list[tuple[int, list[str]]], finder: "SampleFinder"
+) -> tuple[list[str], list[tuple[int, list[str]]]]:
+    """Split off a header that names an ID column, with any title above it."""
+    for at, (_, words) in enumerate(lines[:10]):
+        if finder.rows(words):
+            break
+        names = [word.lower().removeprefix("#") for word in words]
+        if ID_HEADERS.intersection(names):
+            return names, lines[at + 1 :]
+    return [], lines
+
+
+class SampleFinder:
+    def __init__(self, samples: pd.DataFrame) -> None:
+        self.fid = samples["fid"].tolist()
+        self.by_iid: dict[str, list[int]] = defaultdict(list)
+        for row, iid in enumerate(samples["iid"].tolist()):
+            self.by_iid[iid].append(row)
+
+    def rows(self, words: list[str]) -> list[int]:
+        """Find the samples that a line means by its IID, or by its FID and IID."""
+        if len(words) == 1:
+            return self.by_iid.get(words[0], [])
+        fid, iid = words[:2]
+        named = self.by_iid.get(iid, [])
+        # FID 0 stands for none, and tools that need one repeat the IID.
+        in_any = fid == "0" or (fid == iid and len(named) == 1)
+        rows = [row for row in named if self.fid[row] == fid]
+        rows = rows or [row for row in named if in_any or self.fid[row] in ("", "0")]
+        return rows or self.by_iid.get(f"{fid}_{iid}") or self.by_iid.get(" ".join(words), [])
+
+
+def _id_words(header: list[str], words: list[str]) -> list[str]:
+    """Pick a line's FID and IID, or its only ID, by the header."""
+    for names in (("fid", "iid"), ("id_1", "id_2"), *((n,) for n in header if n in ID_HEADERS)):
+        if set(names) <= set(header[: len(words)]):
+            return [words[header.index(name)] for name in names]
+    return words
+
+
+def listed_samples(
+    source: Source, flag: str, samples: pd.DataFrame, account: Account, storage: tuple[str, ...]
+) -> np.ndarray:
+    finder = SampleFinder(samples)
+    header, lines = _without_header(_lines(source, storage), finder)
+    listed, n_unmatched = np.zeros(len(samples), bool), 0
+    for number, words in lines:
+        rows = finder.rows(_id_words(header, words))
+        if len(words) > 1 and not (rows or header) and _is_stray(finder, words):
+            raise InputError(
+                f"{source_name(source)}, line {number}: read as an FID and an IID, the line "
+                "matches no sample, but one of its words is a sample's IID. Give one IID a "
+                "line, or the FIDs that the genotypes have."
+            )
+        listed[rows] = True
+        n_unmatched += not rows
+    _count_unmatched(flag, n_unmatched, len(lines), "sample", account)
+    return listed
+
+
+def _is_stray(finder: SampleFinder, words: list[str]) -> bool:
+    """Say whether a word names exactly one sample, other than as that sample's family."""
+    first, second = (finder.by_iid.get(word, []) for word in words[:2])
+    return (len(first) == 1 and finder.fid[first[0]] in ("", "0", words[0])) or (
+        len(second) == 1 and len(finder.by_iid) == len(finder.fid)
+    )
+
+
+def _count_unmatched(
+    flag: str, n_unmatched: int, n_lines: int, noun: str, account: Account
+) -> None:
+    account.count(SECTION, f"lines of {flag} that match no {noun}", n_unmatched)
+    if n_lines and n_unmatched == n_lines:
+        account.warn(f"None of the {n_lines:,} lines of {flag} matches a genotyped {noun}.")
+
+
+def read_sexes(
+    source: Source, samples: pd.DataFrame, account: Account, storage: tuple[str, ...]
+) -> np.ndarray:
+    """Return the samples' sexes, with the table's in place of those that they had."""
+    finder, name = SampleFinder(samples), source_name(source)
+    header, lines = _without_header(_lines(source, storage), finder)
+    if header and "sex" not in header:
+        raise InputError(f"{name} has no column named sex. Name it so.")
+    given, seen = np.zeros(len(samples), np.int8), set()
+    for number, words in lines:
+        if header:
+            ids, word = _id_words(header, words), "".join(words[header.index("sex") :][:1])
+        else:
+            ids, word = words[:-1][:2] or words, words[4 if len(words) == 6 else -1]
+        seen.add(word := word.lower().removesuffix(".0"))
+        rows, code = finder.rows(ids), SEX_CODES.get(word, 0)
+        if not code and word not in UNKNOWN_SEX:
+            raise InputError(f"{name}, line {number}: sex must be 1 or M, 2 or F, or NA.")
+        if code and (given[rows] == 3 - code).any():
+            raise InputError(f"{name}, line {number}: an earlier line gives the other sex.")
+        given[rows] |= code
+    if {"0", "1"} <= seen and "2" not in seen:
+        raise InputError(f"{name} codes sex as 0 and 1, which is ambiguous. Write M and F.")
+    if not given.any():
+        raise InputError(f"{name} gives the sex of no genotyped sample. Check its IDs.")
+    account.count(SECTION, "samples with a sex from --sex-file", np.count_nonzero(given))
+    return np.where(given > 0, given, samples["sex"].to_numpy())
+
+
+def listed_variants(
+    source: Source, flag: str, variants: pd.DataFrame, account: Account, storage: tuple[str, ...]
+) -> np.ndarray:
+    """Mark the rows that a list names by ID, by one of several IDs, or as chrom:pos:ref:alt."""
+    lines = text_lines(source, storage)
+    words = (word.strip('",;') for _, line in lines for word in line.replace(",", " ").split())
+    names = pc.unique(pa.array([word for word in words if word not in ("", ".")], pa.string()))
+    ids = pa.array(variants["id"]).cast(pa.large_string())
+    parts = pc.split_pattern(ids, ";")
+    listed = pc.is_in(ids, names).to_numpy(zero_copy_only=False).copy()
+    named_parts = pc.is_in(pc.list_flatten(parts), names)
+    listed[pc.list_parent_indices(parts).filter(named_parts).to_numpy()] = True
+    unmatched = names.filter(pc.invert(pc.is_in(names, ids.filter(listed))))
+    unmatched = unmatched.filter(
+        pc.invert(pc.is_in(unmatched, pc.list_flatten(parts.filter(listed))))
+    )
+    loci = [name.split(":") for name in unmatched.to_pylist() if name.count(":") == 3]
+    n_placed = _mark_loci(listed, variants, [locus for locus in loci if locus[1].isdecimal()])
+    _count_unmatched(flag, len(unmatched) - n_placed, len(names), "variant", account)
+    return listed
+
+
+def _mark_loci(listed: np.ndarray, variants: pd.DataFrame, loci: list[list[str]]) -> int:
+    """Mark the rows at these chrom:pos:ref:alt, and return how many of them were found."""
+    keys = [(chromosomes.normalise(chrom), int(at), ref, alt) for chrom, at, ref, alt in loci]
+    rows = np.flatnonzero(variants["position"].isin([key[1] for key in keys]))
+    near = variants.iloc[rows]
+    present = list(
+        zip(*(near[n].tolist() for n in ("chrom", "position", "ref", "alt")), strict=True)
+    )
+    found = set(keys).intersection(present)
+    listed[rows[np.array([key in found for key in present], bool)]] = True
+    return sum(key in found for key in keys)

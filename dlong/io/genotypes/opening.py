@@ -1,0 +1,103 @@
+"""Open whatever was given as genotypes, and apply the options' rules."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dlong.core import chromosomes
+from dlong.core.account import Account
+from dlong.core.carriers import CarrierReader
+from dlong.io.genotypes import filters
+from dlong.io.genotypes.catalog import Genotypes
+from dlong.io.genotypes.fileset import Alleles
+from dlong.io.genotypes.readers import CallReader, JoinedReader
+from dlong.io.genotypes.sex_chromosomes import with_ploidy
+from dlong.io.genotypes.sources import Sources, open_sources
+from dlong.options.genotypes import GenotypeOptions
+
+SECTION = "genotypes"
+# Where a block must be given but single variants are cheap, blocks are this long.
+CHEAP_BLOCK_ROWS = 256
+
+
+def open_genotypes(
+    options: GenotypeOptions, account: Account, storage_options: tuple[str, ...] = ()
+) -> Genotypes:
+    sources = open_sources(options, account, storage_options)
+    filesets, samples = sources.filesets, sources.samples
+    variants = sources.variants.assign(chrom=_normalised(sources.variants["contig"]))
+    account_for_sources(sources, account)
+    kept = filters.kept_samples(samples, options, account, storage_options)
+    usable = filters.usable_variants(variants, options, account, storage_options)
+    repeat = filters.repeats(variants, usable)
+    if repeat.any():
+        account.count(SECTION, "rows that repeat a variant", np.count_nonzero(repeat & usable))
+    account.count(SECTION, "samples kept", np.count_nonzero(kept))
+    account.count(SECTION, "variants kept", np.count_nonzero(usable & ~repeat))
+    sex, has_dosages = samples["sex"].to_numpy(), any(f.has_dosages for f in filesets)
+    reader = with_ploidy(
+        _reader(sources), variants, sex, sources.x_copies, options.par, has_dosages, account
+    )
+    identity = {
+        "sources": [fileset.identity for fileset in filesets],
+        "selection": digest(kept, usable, sex),
+        "dosages": has_dosages,
+        "par": options.par,
+    }
+    entries = [fileset.entries for fileset in filesets if fileset.entries is not None]
+    return Genotypes(
+        samples.assign(kept=kept),
+        variants[["chrom", "position", "id", "ref", "alt"]].assign(usable=usable, repeat=repeat),
+        reader,
+        identity,
+        all(fileset.ref_is_known for fileset in filesets),
+        _block_starts(sources),
+        np.concatenate(entries) if len(entries) == len(filesets) else None,
+    )
+
+
+def account_for_sources(sources: Sources, account: Account) -> None:
+    account.count(SECTION, "samples in the genotypes", len(sources.samples))
+    account.count(SECTION, "variants in the genotypes", len(sources.variants))
+    if n_sites := np.count_nonzero(sources.variants["allele"].to_numpy() == 2):
+        account.count(SECTION, "multi-allelic sites, with a variant for each ALT", n_sites)
+    if any(fileset.has_dosages for fileset in sources.filesets):
+        account.note(SECTION, "Dosages are used where there are any, and calls elsewhere.")
+    if not all(fileset.ref_is_known for fileset in sources.filesets):
+        account.note(SECTION, "Without --bgen-ref, a BGEN's first allele is shown as REF.")
+
+
+def digest(*arrays: Any) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
+
+
+def _normalised(contig: pd.Series) -> pd.Categorical:
+    codes = contig.cat.codes.to_numpy()
+    names = [chromosomes.normalise(name) for name in contig.cat.categories]
+    used = np.flatnonzero(np.bincount(codes))
+    categories = pd.Index(chromosomes.in_order(names[code] for code in used))
+    return pd.Categorical.from_codes(categories.get_indexer(names)[codes], categories)
+
+
+def _reader(sources: Sources) -> CarrierReader:
+    readers = [
+        fileset.index or CallReader.of(fileset, x_copies)
+        for fileset, x_copies in zip(sources.filesets, sources.own_x_copies, strict=True)
+    ]
+    return (
+        readers[0] if len(readers) == 1 else JoinedReader(readers, sources.starts, sources.places)
+    )
+
+
+def _block_starts(sources: Sources) -> np.ndarray | None:
+    if all(fileset.block_starts is None for fileset in sources.filesets):
+        return None
+    starts = [
+        first + np.arange(0, len(fileset.variants), CHEAP_BLOCK_ROWS)
+        if fileset.block_starts is None
+        else first + Alleles.of(fileset.variants).first_row(fileset.block_starts)
+        for first, fileset in zip(sources.starts, sources.filesets, strict=True)
+    ]
+    return np.concatenate(starts)
