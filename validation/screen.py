@@ -82,7 +82,7 @@ def _quadratic_forms(
     """Bound each kernel of SKAT-O, from the diagonal and row sums of the weighted covariance."""
     trace, total = d.sum(axis=1), _positive(row_sums.sum(axis=1))
     rho = np.minimum(RHOS, 0.999)[:, None]
-    mean = (1 - rho) * trace + rho * total
+    mean = _positive((1 - rho) * trace + rho * total)
     ratio = ((1 - rho) * q_kernel + rho * total * z_burden**2) / mean
     # Rayleigh quotients in the direction of the burden, and of the largest column.
     largest = np.arange(len(d)), d.argmax(axis=1)

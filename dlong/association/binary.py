@@ -25,6 +25,9 @@ from dlong.core.null_model import PersonScores, ScoreStrata
 POOLED_MAC = 10
 # Of the log odds of the heaviest carrier. It keeps the effect finite when no carrier is a case.
 EFFECT_PRIOR_SD = 4.0
+# Where covariates take more of a column's variance than this, as a variant in LD with a known one
+# does, the tail depends on which carriers are left. Such a column is replaced by its residual.
+MOST_GAIN = 1.2
 
 Columns = tuple[np.ndarray, np.ndarray, np.ndarray]
 _distributions: WeakKeyDictionary[ScoreStrata, ScoreDistribution] = WeakKeyDictionary()
@@ -47,6 +50,30 @@ def deviates(
     if (scores := _distributions.get(people.strata)) is None:
         scores = ScoreDistribution(people.strata.residual, people.strata.stratum)
         _distributions[people.strata] = scores
+    found, gain = _deviates(people, scores, columns, model_variance, prior_sd)
+    offsets, person, value = columns
+    suspects = np.flatnonzero(gain > MOST_GAIN)
+    if people.related is not None:
+        # The part of the gain that is due to relatives does not count, nor does the intercept.
+        explained = _explained(*columns, people.B, people.B.sum(axis=0), suspects)
+        suspects = suspects[explained > (MOST_GAIN - 1) * model_variance[suspects]]
+    for j in suspects:
+        entries = slice(offsets[j], offsets[j + 1])
+        column = _residual_column(people, person[entries], value[entries])
+        again, _ = _deviates(people, scores, column, model_variance[j : j + 1], prior_sd)
+        for results, result in zip(found, again, strict=True):
+            results[j] = result[0]
+    return found
+
+
+def _deviates(
+    people: PersonScores,
+    scores: ScoreDistribution,
+    columns: Columns,
+    model_variance: np.ndarray,
+    prior_sd: float,
+) -> tuple[Deviates, np.ndarray]:
+    """Also return the gain: the variance that the saddlepoint assumed, over d."""
     tails = scores.tails(*columns, prior_sd)
     modelled, observed = _independent_variances(
         *columns, people.a, scores.stratum, scores.variances
@@ -55,7 +82,23 @@ def deviates(
     # Rescaling z, not the score, cannot push a score beyond what its carriers could give.
     gain = _ratio(tails.variance, variance)
     z = -ndtri_exp(tails.log_p - math.log(2)) * np.sqrt(gain) * np.sign(tails.score)
-    return Deviates(z, variance, tails.tilt * gain, np.sqrt(_ratio(gain, tails.information)))
+    return Deviates(z, variance, tails.tilt * gain, np.sqrt(_ratio(gain, tails.information))), gain
+
+
+def _residual_column(people: PersonScores, person: np.ndarray, value: np.ndarray) -> Columns:
+    """Return ``c - A^-1 B B'c``, the part of a column that the covariates leave."""
+    n = len(people.u)
+    image, inverse_a = people.B @ (value @ people.B[person]), _ratio(np.ones(n), people.a)
+    fitted = image * inverse_a
+    if people.related is not None:
+        from scipy.sparse.linalg import LinearOperator, cg
+
+        A = LinearOperator((n, n), people.times_A, dtype=float)
+        jacobi = LinearOperator((n, n), inverse_a.__mul__, dtype=float)
+        fitted = cg(A, image, fitted, rtol=1e-8, maxiter=200, M=jacobi)[0]
+    column = np.bincount(person, value, n) - fitted
+    kept = np.flatnonzero(people.a).astype(np.int32)
+    return np.array([0, len(kept)]), kept, column[kept]
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
@@ -188,3 +231,21 @@ def _independent_variances(
             modelled[j] += value[e] ** 2 * a[person[e]]
             observed[j] += value[e] ** 2 * variances[stratum[person[e]]]
     return modelled, observed
+
+
+@kernel
+def _explained(
+    offsets: np.ndarray,
+    person: np.ndarray,
+    value: np.ndarray,
+    B: np.ndarray,
+    ones: np.ndarray,
+    chosen: np.ndarray,
+) -> np.ndarray:
+    """Return ``|B'c|^2`` for the chosen columns, less the part along `ones`, which is B'1."""
+    C = np.zeros((len(chosen), B.shape[1]))
+    for row, j in enumerate(chosen):
+        for e in range(offsets[j], offsets[j + 1]):
+            for k in range(B.shape[1]):
+                C[row, k] += value[e] * B[person[e], k]
+    return (C * C).sum(axis=1) - (C * ones).sum(axis=1) ** 2 / (ones * ones).sum()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from dlong.core.cohort import Cohort
 from dlong.core.errors import InputError
@@ -43,6 +43,8 @@ def fit_binomial(
     solver = LogisticMixedModel(cohort, y, related, reml=options.method == "reml")
     model = solver.fit()
     features = np.column_stack([cohort.person_means(solver.X), np.log(cohort.visits)])
+    if solver.K is not None:
+        features = np.column_stack([features, _family_history(solver, model, solver.K)])
     a, pairs = split_diagonal(model.A)
     level = PersonScores(model.u, a, model.B, pairs, score_strata(model.u, features))
     updates = {
@@ -82,6 +84,18 @@ def _cases(cohort: Cohort) -> tuple[np.ndarray, list[str]]:
         f"A case has the value {values[1]:g}, a control {values[0]:g}. "
         f"{n_cases:,} of {cohort.n_people:,} people are a case at some visit."
     ]
+
+
+def _family_history(
+    solver: LogisticMixedModel, model: WorkingModel, K: sparse.csr_array
+) -> np.ndarray:
+    """Sum up each person's relatives' outcomes, without their own.
+
+    Relatives share rare alleles and are cases together. Among people with a like history, that
+    is no longer a surprise.
+    """
+    own = solver.mode(model.sigma2_a + model.sigma2_g, 0.0).u
+    return K @ own - K.diagonal() * own
 
 
 def _with_prediction(
