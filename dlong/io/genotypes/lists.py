@@ -24,14 +24,14 @@ def _words(line: str) -> list[str]:
     """Split a line at its tabs, commas or semicolons, or else at its spaces."""
     separator = next((mark for mark in "\t,;" if mark in line), " ")
     cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    return [word for cell in cells if (word := cell.strip())]
+    return [cell.strip() for cell in cells]
 
 
 def _lines(source: Source, storage: tuple[str, ...]) -> list[tuple[int, list[str]]]:
     if isinstance(source, pd.DataFrame):
         source = source.to_csv(sep="\t", index=False).splitlines()
     lines = ((number, _words(line)) for number, line in text_lines(source, storage))
-    return [(number, words) for number, words in lines if words]
+    return [(number, words) for number, words in lines if any(words)]
 
 
 def _without_header(
@@ -39,7 +39,7 @@ def _without_header(
 ) -> tuple[list[str], list[tuple[int, list[str]]]]:
     """Split off a header that names an ID column, with any title above it."""
     for at, (_, words) in enumerate(lines[:10]):
-        if finder.rows(words):
+        if finder.rows(_id_words([], words)):
             break
         names = [word.lower().removeprefix("#") for word in words]
         if ID_HEADERS.intersection(names):
@@ -72,7 +72,7 @@ def _id_words(header: list[str], words: list[str]) -> list[str]:
     for names in (("fid", "iid"), ("id_1", "id_2"), *((n,) for n in header if n in ID_HEADERS)):
         if set(names) <= set(header[: len(words)]):
             return [words[header.index(name)] for name in names]
-    return words
+    return [word for word in words if word]
 
 
 def listed_samples(
@@ -80,27 +80,25 @@ def listed_samples(
 ) -> np.ndarray:
     finder = SampleFinder(samples)
     header, lines = _without_header(_lines(source, storage), finder)
-    listed, n_unmatched = np.zeros(len(samples), bool), 0
+    listed, n_unmatched, near_misses = np.zeros(len(samples), bool), 0, []
     for number, words in lines:
-        rows = finder.rows(_id_words(header, words))
-        if len(words) > 1 and not (rows or header) and _is_stray(finder, words):
-            raise InputError(
-                f"{source_name(source)}, line {number}: read as an FID and an IID, the line "
-                "matches no sample, but one of its words is a sample's IID. Give one IID a "
-                "line, or the FIDs that the genotypes have."
-            )
+        rows = finder.rows(words := _id_words(header, words))
         listed[rows] = True
         n_unmatched += not rows
+        if not rows and any(len(finder.rows([word])) == 1 for word in words[:2]):
+            near_misses.append(number)
+    if near_misses:
+        message = (
+            f"{source_name(source)}, line {near_misses[0]}: read as an FID and an IID, the line "
+            f"matches no sample, but one of its words is a sample's IID ({len(near_misses):,} such "
+            "lines). Give one IID a line, or the FIDs that the genotypes have."
+        )
+        # Where other lines match, these are likely to be relatives without genotypes.
+        if not listed.any():
+            raise InputError(message)
+        account.warn(message)
     _count_unmatched(flag, n_unmatched, len(lines), "sample", account)
     return listed
-
-
-def _is_stray(finder: SampleFinder, words: list[str]) -> bool:
-    """Say whether a word names exactly one sample, other than as that sample's family."""
-    first, second = (finder.by_iid.get(word, []) for word in words[:2])
-    return (len(first) == 1 and finder.fid[first[0]] in ("", "0", words[0])) or (
-        len(second) == 1 and len(finder.by_iid) == len(finder.fid)
-    )
 
 
 def _count_unmatched(
@@ -124,7 +122,7 @@ def read_sexes(
         if header:
             ids, word = _id_words(header, words), "".join(words[header.index("sex") :][:1])
         else:
-            ids, word = words[:-1][:2] or words, words[4 if len(words) == 6 else -1]
+            ids, word = _ids_and_sex(_id_words([], words))
         seen.add(word := word.lower().removesuffix(".0"))
         rows, code = finder.rows(ids), SEX_CODES.get(word, 0)
         if not code and word not in UNKNOWN_SEX:
@@ -138,6 +136,13 @@ def read_sexes(
         raise InputError(f"{name} gives the sex of no genotyped sample. Check its IDs.")
     account.count(SECTION, "samples with a sex from --sex-file", np.count_nonzero(given))
     return np.where(given > 0, given, samples["sex"].to_numpy())
+
+
+def _ids_and_sex(words: list[str]) -> tuple[list[str], str]:
+    """Read a line of a table without a header, which may be a .fam."""
+    if len(words) == 1:
+        return words, ""
+    return (words[:2], words[4]) if len(words) == 6 else (words[:-1], words[-1])
 
 
 def listed_variants(

@@ -29,6 +29,13 @@ def open_genotypes(
     filesets, samples = sources.filesets, sources.samples
     variants = sources.variants.assign(chrom=_normalised(sources.variants["contig"]))
     account_for_sources(sources, account)
+    _warn_of_numbered_autosomes(variants["contig"], account)
+    if any(fileset.is_stream for fileset in filesets):
+        account.note(
+            SECTION,
+            "Each task reads a VCF or BCF without an index from its start. "
+            "`dlong import` or `bcftools index` makes scans of a large one much faster.",
+        )
     kept = filters.kept_samples(samples, options, account, storage_options)
     usable = filters.usable_variants(variants, options, account, storage_options)
     repeat = filters.repeats(variants, usable)
@@ -67,6 +74,15 @@ def account_for_sources(sources: Sources, account: Account) -> None:
         account.note(SECTION, "Dosages are used where there are any, and calls elsewhere.")
     if not all(fileset.ref_is_known for fileset in sources.filesets):
         account.note(SECTION, "Without --bgen-ref, a BGEN's first allele is shown as REF.")
+
+
+def _warn_of_numbered_autosomes(contig: pd.Series, account: Account) -> None:
+    names = {name.upper().removeprefix("CHR") for name in contig.cat.categories}
+    if {"23", "27"} <= names:
+        account.warn(
+            "Chromosomes 23 and 25 are read as X, 24 as Y and 26 as MT, but there is a chromosome "
+            "27. If they are autosomes, rename them (A23 and so on) here and in the regions."
+        )
 
 
 def digest(*arrays: Any) -> str:

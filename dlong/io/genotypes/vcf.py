@@ -34,18 +34,18 @@ HTSLIB_SILENT = 0
 def open_vcf(vcf: Location, hard_calls: bool) -> Fileset:
     require_local(vcf, "VCF and BCF")
     _check_end(vcf)
-    with _opened(vcf) as file:
+    variants = _list_variants(vcf)
+    contigs = tuple(variants["contig"].cat.categories)
+    with _opened(vcf, contigs) as file:
         samples = sample_table(str(vcf), file.samples)
         fields = {h["ID"] for h in file.header_iter() if h["HeaderType"] == "FORMAT"}
-        first = next(_records(vcf, file), None)
-        fields |= set(first.FORMAT if first else ["GT"])
+        fields |= set(next(_records(vcf, file)).FORMAT)
     if not fields & {"GT", "DS"}:
         raise InputError(f"{vcf} has neither calls (GT) nor dosages (DS). Export it with one.")
     has_dosages = "DS" in fields and not (hard_calls and "GT" in fields)
-    variants = _list_variants(vcf)
     anchors = _anchors(variants) if _has_index(vcf) else None
-    has_calls = "GT" in fields
-    calls = VcfCalls(vcf, len(samples), Alleles.of(variants), anchors, has_calls, has_dosages)
+    alleles, has_calls = Alleles.of(variants), "GT" in fields
+    calls = VcfCalls(vcf, contigs, len(samples), alleles, anchors, has_calls, has_dosages)
     fileset = Fileset(str(vcf), samples, variants, calls, file_identity(vcf), has_dosages)
     if anchors is None:
         return replace(fileset, block_starts=np.zeros(1, np.int64), is_stream=True)
@@ -71,11 +71,14 @@ def _has_index(vcf: Location) -> bool:
 
 
 @contextmanager
-def _opened(vcf: Location, **options: Any) -> Iterator[Any]:
+def _opened(vcf: Location, contigs: tuple[str, ...] = (), **options: Any) -> Iterator[Any]:
     # htslib's own messages repeat for every task, and some name samples.
     cyvcf2.cyvcf2.set_htslib_log_level(HTSLIB_SILENT)
     try:
-        file = cyvcf2.VCF(vcf.url, lazy=True, **options)
+        file = cyvcf2.VCF(vcf.url, **options)
+        # cyvcf2 crashes on a malformed line if its contig is also missing from the header.
+        for contig in contigs:
+            file.add_to_header(f"##contig=<ID={contig}>")
     except Exception:  # cyvcf2 raises the base class.
         raise InputError(
             f"{vcf} is not a VCF or BCF file with a valid header and distinct sample IDs. "
@@ -141,6 +144,7 @@ def _anchors(variants: pd.DataFrame) -> pd.DataFrame | None:
 @dataclass(frozen=True, eq=False)
 class VcfCalls:
     vcf: Location
+    contigs: tuple[str, ...]
     n_samples: int
     alleles: Alleles
     anchors: pd.DataFrame | None
@@ -148,7 +152,7 @@ class VcfCalls:
     has_dosages: bool
 
     def pieces(self, records: np.ndarray) -> Iterator[Calls]:
-        with _opened(self.vcf) as file:
+        with _opened(self.vcf, self.contigs) as file:
             found = self._find(file, records)
             for group in in_groups(records, PIECE_CALLS // self.n_samples):
                 yield self._decode(group, found)

@@ -1,0 +1,84 @@
+"""Write small genotype files, and read them back through dlong."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from dlong.core.account import Account
+from dlong.engine.executor import LocalExecutor
+from dlong.engine.importing import import_store
+from dlong.io.genotypes.opening import open_genotypes
+from dlong.io.storage import Location
+from dlong.options.genotypes import GenotypeOptions
+
+FORMATS = {
+    "GT": '##FORMAT=<ID=GT,Number=1,Type=String,Description="Call">',
+    "DS": '##FORMAT=<ID=DS,Number=A,Type=Float,Description="Dosage">',
+}
+
+
+def opened(geno, account=None, **options):
+    return open_genotypes(GenotypeOptions(geno=geno, **options), account or Account())
+
+
+def doses_of(genotypes, rows=None):
+    rows = np.arange(len(genotypes.variants)) if rows is None else np.asarray(rows)
+    pieces = list(genotypes.reader.stream(rows))
+    for piece in pieces:
+        variant = np.repeat(np.arange(piece.n_variants), np.diff(piece.offsets))
+        assert (np.diff(variant * len(genotypes.samples) + piece.sample) > 0).all()
+        assert (piece.sample.dtype, piece.dose.dtype) == (np.int32, np.float32)
+    return np.concatenate([piece.to_dense(len(genotypes.samples)) for piece in pieces])
+
+
+def doses(geno, **options):
+    return doses_of(opened(geno, **options))
+
+
+def imported(geno, out, executor=None, account=None, **options):
+    options = GenotypeOptions(geno=geno, **options)
+    import_store(options, Location.of(out), executor or LocalExecutor(2), account or Account())
+    return out
+
+
+def random_doses(n_variants, n_samples, seed=0):
+    rng = np.random.default_rng(seed)
+    values = rng.binomial(2, rng.beta(0.4, 0.6, (n_variants, 1)), (n_variants, n_samples))
+    return np.where(rng.random(values.shape) < 0.03, np.nan, values).astype(np.float32)
+
+
+def write_plink(prefix, values, chrom="1", positions=None, ids=None, sex=None):
+    n_variants, n_samples = values.shape
+    codes = np.zeros((n_variants, -(-n_samples // 4) * 4), np.uint8)
+    codes[:, :n_samples] = np.select([values == 0, values == 1, values == 2], [3, 2, 0], 1)
+    packed = sum(codes[:, k::4] << 2 * k for k in range(4))
+    prefix.with_suffix(".bed").write_bytes(b"\x6c\x1b\x01" + packed.tobytes())
+    positions = positions or range(1, n_variants + 1)
+    bim = (f"{chrom}\tv{chrom}_{j}\t0\t{at}\tA\tG\n" for j, at in enumerate(positions))
+    prefix.with_suffix(".bim").write_text("".join(bim))
+    ids, sex = ids or [f"s{i}" for i in range(n_samples)], sex or [0] * n_samples
+    fam = (f"f{name} {name} 0 0 {code} -9\n" for name, code in zip(ids, sex, strict=True))
+    prefix.with_suffix(".fam").write_text("".join(fam))
+    return prefix.with_suffix(".bed")
+
+
+def write_vcf(path, *records, fields="GT"):
+    """Each record reads ``chrom position id ref alt filter call call ...``."""
+    rows = [record.split() for record in records]
+    samples = [f"s{i}" for i in range(len(rows[0]) - 6)]
+    header = ["#CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO", "FORMAT", *samples]
+    lines = ["##fileformat=VCFv4.2", *(FORMATS[field] for field in fields.split(":"))]
+    lines += ["\t".join(header)]
+    lines += ["\t".join([*row[:5], ".", row[5], ".", fields, *row[6:]]) for row in rows]
+    path.write_text("\n".join(lines) + "\n")
+    return path
+
+
+def run(program, *arguments):
+    if shutil.which(program) is None:
+        pytest.skip(f"{program} is not installed")
+    limits = ["--threads", "1", "--memory", "700"] if program == "plink2" else []
+    command = [program, *map(str, arguments), *limits]
+    return subprocess.run(command, check=True, capture_output=True).stdout
