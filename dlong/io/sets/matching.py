@@ -106,7 +106,9 @@ class Matcher:
 
     def _without_repeats(self, name: np.ndarray, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Point to the first record of a variant that the genotypes list twice."""
-        again = np.flatnonzero(self.loci.repeat[row])
+        is_repeat = self.loci.repeat[row]
+        needed = ~is_repeat | ~np.isin(name, name[~is_repeat])
+        name, row, again = name[needed], row[needed], np.flatnonzero(is_repeat[needed])
         if not len(again):
             return name, row
         direct, swapped, _ = self._look_up(self.loci.variants.iloc[row[again]])

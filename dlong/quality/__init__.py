@@ -1,0 +1,1 @@
+"""Quality control of genotypes, in which ancestry does not count as error."""

@@ -1,0 +1,60 @@
+"""Write what quality control found, as files that `dlong run` takes and tables to read."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dlong.io.results import write_gzipped_table, write_table
+from dlong.io.variant_names import variant_labels
+from dlong.quality.pipeline import KEPT, Quality
+
+PERSONAL_FILES = ("keep.txt", "unrelated.txt", "covariates.txt", "kinship.kin0", "samples.tsv")
+QC_FILES = (*PERSONAL_FILES, "extract.txt", "variant_qc.tsv.gz", "report.html")
+ROWS_AT_ONCE = 200_000
+
+
+def component_names(quality: Quality) -> list[str]:
+    return [f"PC{number + 1}" for number in range(len(quality.share))]
+
+
+def write_quality(quality: Quality, all_ids: "pd.Series[str]", folder: Path) -> None:
+    """`all_ids` are those of every variant in the genotypes, filtered or not."""
+    samples, variants = quality.samples.reset_index(drop=True), quality.variants
+    ids = _sample_ids(samples)
+    kept = samples["status"] == KEPT
+    scores = pd.DataFrame(quality.scores, columns=component_names(quality))
+    _write_exactly(ids[kept], folder / "keep.txt", header=False)
+    if len(quality.share):
+        _write_exactly(ids.join(scores)[kept], folder / "covariates.txt")
+    if (pairs := quality.kinship) is not None:
+        _write_exactly(ids[samples["unrelated"]], folder / "unrelated.txt", header=False)
+        first, second = (
+            ids.iloc[pairs[side]].set_axis(pairs.index) for side in ("first", "second")
+        )
+        table = pd.concat([first.add_suffix("1"), second.add_suffix("2"), pairs["kinship"]], axis=1)
+        _write_exactly(table, folder / "kinship.kin0")
+    write_table(ids.join(samples.drop(columns=["fid", "iid"])).join(scores), folder / "samples.tsv")
+    for name in PERSONAL_FILES:
+        if (folder / name).exists():
+            (folder / name).chmod(0o600)
+
+    passed = variants[variants["status"] == KEPT]
+    # An ID that is shared would bring back the other variants that have it.
+    is_shared = all_ids.duplicated(keep=False).to_numpy()[passed.index]
+    names = variant_labels(passed.assign(id=np.where(is_shared, "", passed["id"])))
+    _write_exactly(pd.DataFrame(names), folder / "extract.txt", header=False)
+    parts = (variants.iloc[at : at + ROWS_AT_ONCE] for at in range(0, len(variants), ROWS_AT_ONCE))
+    write_gzipped_table(parts, folder / "variant_qc.tsv.gz")
+
+
+def _sample_ids(samples: pd.DataFrame) -> pd.DataFrame:
+    ids = pd.DataFrame({"FID": samples["fid"].replace("", "0"), "IID": samples["iid"]})
+    return ids if (samples["fid"] != "").any() else ids[["IID"]]
+
+
+def _write_exactly(table: pd.DataFrame, path: Path, header: bool = True) -> None:
+    """Programs read these, so an ID such as -1 must not be guarded against spreadsheets."""
+    table.to_csv(
+        path, sep="\t", index=False, header=header, float_format="%.10g", lineterminator="\n"
+    )

@@ -1,0 +1,131 @@
+"""Judge people by ancestry, inbreeding and relatedness."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dlong.core.account import Account
+from dlong.core.kinship import Kinship
+from dlong.core.unrelated import largest_unrelated
+from dlong.engine.executor import Executor
+from dlong.engine.progress import stage
+from dlong.options.qc import QcOptions
+from dlong.quality import ancestry, relatives
+from dlong.quality.components import Components, principal_components
+from dlong.quality.panel import Panel
+
+SECTION = "people"
+COMPONENTS_FOR_ANCESTRY = 10
+# With fewer variants, somebody far out on a component may just carry a rare haplotype.
+VARIANTS_FOR_OUTLIERS = 1000
+FEWEST_UNRELATED = 50
+# The F of a child of siblings. Variants that cannot show even this show nothing of inbreeding.
+NOISIEST_INBREEDING = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Verdicts:
+    """Arrays over the panel's people. `kinship` is None if it was not estimated."""
+
+    components: Components
+    group: np.ndarray
+    self_kinship: np.ndarray
+    is_inbred: np.ndarray
+    is_outlier: np.ndarray
+    kinship: Kinship | None
+
+    @classmethod
+    def without_panel(cls, n_people: int) -> "Verdicts":
+        components, nobody = (
+            Components(np.empty((n_people, 0)), np.empty(0), 0),
+            np.zeros(n_people, bool),
+        )
+        return cls(components, nobody.astype(int), np.full(n_people, np.nan), nobody, nobody, None)
+
+
+def judge_people(
+    panel: Panel, is_mixed: bool, options: QcOptions, executor: Executor, account: Account
+) -> Verdicts:
+    kinship = _kinship(panel, executor, account) if options.relatives else None
+
+    def components_of(people: np.ndarray) -> Components:
+        # Families would make components of their own.
+        unrelated = people if kinship is None else unrelated_among(people, kinship)
+        fitted = unrelated if unrelated.sum() >= FEWEST_UNRELATED else people
+        with stage("Finding principal components", quiet=executor.quiet):
+            return principal_components(panel, fitted, max(options.pcs, COMPONENTS_FOR_ANCESTRY))
+
+    components = components_of(np.ones(panel.n_people, bool))
+    axes = components.ancestry[:, :COMPONENTS_FOR_ANCESTRY]
+    group = np.zeros(panel.n_people, np.int64)
+    if is_mixed and axes.size:
+        group = ancestry.ancestry_groups(axes)
+    with stage("Estimating inbreeding", quiet=executor.quiet):
+        inbreeding, halves = ancestry.inbreeding(panel, axes if is_mixed else axes[:, :0])
+    is_inbred = _inbred(inbreeding, halves, group, options.self_kinship, account)
+    is_outlier = _outliers(axes, group, len(panel), options.outlier_sd, account)
+    if is_outlier.any():
+        components = components_of(~is_outlier)
+    return Verdicts(components, group, (1 + inbreeding) / 2, is_inbred, is_outlier, kinship)
+
+
+def pairs_among(people: np.ndarray, kinship: Kinship) -> Kinship:
+    inside = people[kinship.first] & people[kinship.second]
+    pairs = (values[inside] for values in (kinship.first, kinship.second, kinship.relationship))
+    first, second, relationship = pairs
+    return Kinship(first, second, relationship, kinship.diagonal)
+
+
+def unrelated_among(people: np.ndarray, kinship: Kinship) -> np.ndarray:
+    return people & largest_unrelated(pairs_among(people, kinship))
+
+
+def _kinship(panel: Panel, executor: Executor, account: Account) -> Kinship | None:
+    if panel.n_people > relatives.MAX_PEOPLE:
+        account.warn(
+            f"Kinship is estimated for up to {relatives.MAX_PEOPLE:,} people. Bring the cohort's "
+            "own file, or that of plink2 --make-king-table, to --kinship."
+        )
+        return None
+    kinship, limit = relatives.find_relatives(panel, executor)
+    if limit > relatives.THIRD_DEGREE:
+        account.warn(
+            f"With {len(panel):,} pruned variants, kinship under {min(limit, 0.5):.2f} cannot be "
+            "told from noise (siblings have 0.25), so the kinship table and the unrelated subset "
+            "miss such relatives. Run qc on genome-wide genotypes."
+        )
+    account.note(SECTION, f"Related means a KING-robust kinship of {min(limit, 0.5):.3g} or more.")
+    return kinship
+
+
+def _inbred(
+    inbreeding: np.ndarray, halves: np.ndarray, group: np.ndarray, highest: float, account: Account
+) -> np.ndarray:
+    if highest == 1:
+        return np.zeros(len(group), bool)
+    limits = ancestry.inbreeding_limits(halves, group, 2 * highest - 1)
+    if limits.max() > max(NOISIEST_INBREEDING, 2 * highest - 1):
+        account.warn(
+            "The variants are too few or too linked to tell inbreeding from a local run of "
+            "homozygosity, so nobody is dropped for self-kinship."
+        )
+        return np.zeros(len(group), bool)
+    if (widest := (1 + limits.max()) / 2) > highest + 1e-9:
+        account.warn(
+            f"The variants are too few or too linked to tell a self-kinship of {highest:g} from "
+            f"noise. The limit was raised to what chance gives, at most {widest:.3f}."
+        )
+    return inbreeding >= limits[group]
+
+
+def _outliers(
+    axes: np.ndarray, group: np.ndarray, n_variants: int, limit: float, account: Account
+) -> np.ndarray:
+    if limit and n_variants >= VARIANTS_FOR_OUTLIERS:
+        return ancestry.find_outliers(axes, group, limit)
+    if limit:
+        account.warn(
+            f"Only {n_variants:,} variants are left after pruning. The components may follow "
+            "local haplotypes as much as ancestry, so nobody is dropped as an outlier."
+        )
+    return np.zeros(len(group), bool)
