@@ -83,7 +83,7 @@ def test_limits_on_count_call_rate_and_frequency_are_inclusive(irregular, null, 
 
 
 def test_masks_and_given_weights(irregular, null, gene, tmp_path):
-    region, bim, doses = gene
+    _, bim, doses = gene
     category = np.resize(["lof", "missense", "synonymous"], len(bim))
     weight = 1.0 + np.arange(len(bim)) % 4
     lines = {"var": bim["id"], "anno": category, "weight": weight.astype(str)}
