@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+_ENOUGH_FOR_EDGES = 50_000
+
 
 @dataclass(frozen=True, eq=False)
 class BinnedMeans:
-    """For each bin that can be shown: its index, the means of x and y, and y's standard error.
+    """For each bin that can be shown: the means of x and y, and y's standard error.
 
     `complete` says that no bin with people in it was withheld.
     """
 
-    index: np.ndarray
     x: np.ndarray
     y: np.ndarray
     se: np.ndarray
@@ -21,6 +22,8 @@ class BinnedMeans:
 
 def equal_count_edges(values: np.ndarray, bins: int) -> np.ndarray:
     """Return the inner edges of bins with about equal counts. Tied values share a bin."""
+    if len(values) > _ENOUGH_FOR_EDGES:
+        values = np.random.default_rng(0).choice(values, _ENOUGH_FOR_EDGES)
     return np.unique(np.quantile(values, np.arange(1, bins) / bins, method="lower"))
 
 
@@ -38,19 +41,20 @@ def binned_means(
     with each outcome, because a proportion and its interval give the count away.
     """
     bins = len(edges) + 1
-    cell = person * bins + np.searchsorted(edges, x)
-    size = np.bincount(cell)
-    used = np.flatnonzero(size)
-    own_x, own_y = (np.bincount(cell, values)[used] / size[used] for values in (x, y))
-    bin_of = used % bins
-    people = np.bincount(bin_of, minlength=bins)
+    bin_of = np.zeros(len(x), np.uint8)
+    for edge in edges:  # With so few edges, this is several times quicker than a search.
+        bin_of += x > edge
+    cell, n_cells = bin_of * np.int64(person[-1] + 1) + person, bins * (person[-1] + 1)
+    # These have a row for each bin and a column for each person, with 0 where there is no value.
+    size, sum_x, sum_y = (np.bincount(cell, v, n_cells).reshape(bins, -1) for v in (None, x, y))
+    people, share = np.count_nonzero(size, axis=1), 1 / np.maximum(size, 1)
     shown = people > max(min_cell, 1)
     if binary and min_cell:
-        for has_outcome in (own_y > 0, own_y < 1):
-            shown &= np.bincount(bin_of, has_outcome, bins) > min_cell
+        for has_outcome in (sum_y > 0, sum_y < size):
+            shown &= np.count_nonzero(has_outcome, axis=1) > min_cell
     n = np.maximum(people, 2)
-    mean_x, mean_y = (np.bincount(bin_of, own, bins) / n for own in (own_x, own_y))
-    variance = np.bincount(bin_of, (own_y - mean_y[bin_of]) ** 2, bins) / (n - 1)
-    kept = (values[shown] for values in (np.arange(bins), mean_x, mean_y, np.sqrt(variance / n)))
-    index, mean_x, mean_y, se = kept
-    return BinnedMeans(index, mean_x, mean_y, se, bool(np.all(shown | (people == 0))))
+    own_y = sum_y * share
+    mean_x, mean_y = np.einsum("bp,bp->b", sum_x, share) / n, own_y.sum(axis=1) / n
+    variance = np.maximum(np.einsum("bp,bp->b", own_y, own_y) - n * mean_y**2, 0) / (n - 1)
+    complete = bool(np.all(shown | (people == 0)))
+    return BinnedMeans(mean_x[shown], mean_y[shown], np.sqrt(variance / n)[shown], complete)

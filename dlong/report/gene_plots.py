@@ -48,17 +48,23 @@ def trajectories(
     is_carrier[carriers] = True
     if min(is_carrier.sum(), (~is_carrier).sum()) <= max(min_cell, 1):
         return None
-    person, of_carrier = cohort.person, np.repeat(is_carrier, cohort.visits)
     binary = null.family == "binomial"
     y = null.response if binary else cohort.y
-    groups = [(person[rows], cohort.time[rows], y[rows]) for rows in (of_carrier, ~of_carrier)]
-    smaller = min(groups, key=lambda group: len(group[0]))
-    for bins in range(int(np.clip(len(smaller[0]) // _VISITS_PER_BIN, 3, _MOST_BINS)), 0, -1):
-        edges = equal_count_edges(smaller[1], bins)
-        if binned_means(*smaller, edges, min_cell, binary).complete:
-            ours, others = (binned_means(*group, edges, min_cell, binary) for group in groups)
-            if ours.complete and others.complete:
-                return ours, others
+    fewer_carry = 2 * is_carrier.sum() <= cohort.n_people
+    groups = []
+    for chosen in (is_carrier == fewer_carry, is_carrier != fewer_carry):
+        rows = np.repeat(chosen, cohort.visits)
+        person = np.repeat(np.arange(chosen.sum()), cohort.visits[chosen])
+        groups.append((person, cohort.time[rows], y[rows]))
+    times = groups[0][1]
+    for bins in range(int(np.clip(len(times) // _VISITS_PER_BIN, 3, _MOST_BINS)), 0, -1):
+        edges = equal_count_edges(times, bins)
+        smaller = binned_means(*groups[0], edges, min_cell, binary)
+        if (
+            smaller.complete
+            and (larger := binned_means(*groups[1], edges, min_cell, binary)).complete
+        ):
+            return (smaller, larger) if fewer_carry else (larger, smaller)
     return None
 
 

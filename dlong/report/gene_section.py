@@ -37,6 +37,11 @@ def gene_block(trait: TraitResults, detail: GeneDetail, min_cell: int, anchor: s
         "Carriers and others over time, with 95% intervals, not adjusted for covariates. "
         f"Right: each variant's share of the {statistic}."
     )
+    kernel, burden = (
+        strength(row, test + "_time" * detail.is_time)[0] for test in ("lskat", "lbt")
+    )
+    if kernel > 2 * burden + 2:
+        caption += " LSKAT is far stronger than LBT here, so the mean of all carriers shows little."
     evidence = [
         html.figure(gene_plot(trait.null, detail, min_cell), caption),
         html.folded("The variants that contribute most", _variants(trait, detail, min_cell)),

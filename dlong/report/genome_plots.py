@@ -13,6 +13,7 @@ from dlong.core.chromosomes import in_order
 from dlong.core.errors import InputError
 from dlong.report import figures
 from dlong.report.figures import BLUE, GREEN, GREY, INK, ORANGE, PALE_BLUE, plain
+from dlong.report.formats import counted
 from dlong.report.inflation import genomic_inflation
 from dlong.report.result_rows import (
     TEST_FAMILIES,
@@ -31,6 +32,7 @@ _LOG_P = "\N{MINUS SIGN}log₁₀ p"
 _NOTHING = "Nothing could be tested"
 _MOST_LABELS = 8
 _MOST_QQ_POINTS = 600
+_FEWEST_FOR_LAMBDA = 20
 
 
 def manhattan_plot(
@@ -75,10 +77,14 @@ def _draw_manhattan(axes: Axes, frame: pd.DataFrame, mlog10p: np.ndarray) -> Non
         axes.plot(x[chosen & drawn], mlog10p[chosen & drawn], "o", color=colour, ms=size, mew=0)
     axes.axhline(threshold, color=ORANGE, linewidth=0.8, linestyle="--")
     axes.set(xlim=(0, 1), ylim=(0, top))
-    named: list[float] = []
+    named: list[int] = []
     for row in strongest(np.where(hit, mlog10p, np.nan), 500):
-        if len(named) < _MOST_LABELS and all(abs(x[row] - other) > 0.08 for other in named):
-            named.append(x[row])
+        # A label is left out if it would touch another, or name the same peak again.
+        same_line = np.abs(mlog10p[named] - mlog10p[row]) < 0.08 * top
+        same_peak = chromosome[named] == chromosome[row]
+        crowded = (np.abs(x[named] - x[row]) < 0.08) & (same_line | same_peak)
+        if len(named) < _MOST_LABELS and not crowded.any():
+            named.append(row)
             side = "left" if x[row] < 0.05 else "right" if x[row] > 0.95 else "center"
             name = plain(frame["gene"].iloc[row])
             axes.text(x[row], mlog10p[row] + 0.03 * top, name, ha=side, fontsize=8.5, color=INK)
@@ -161,10 +167,15 @@ def _draw_qq(axes: Axes, series: dict[str, np.ndarray]) -> None:
             continue
         rank, x = _ranks(len(observed))
         y, text = observed[rank - 1], f"{name}  λ {genomic_inflation(observed):.2f}"
+        if len(observed) < min(most, _FEWEST_FOR_LAMBDA):
+            text = f"{name}  ({counted(len(observed), 'row')})"
         above = y > ceiling
         axes.plot(x[~above], y[~above], "o", color=colour, ms=3, mew=0, label=text)
         axes.plot(x[above], np.full(above.sum(), ceiling), "^", color=colour, ms=5, mew=0)
-    axes.set(xlim=(0, 1.05 * expected[0]), ylim=(0, 1.04 * ceiling))
+    # The legend gets room of its own, above the triangles.
+    height = ceiling / (0.95 - 0.08 * sum(len(observed) > 0 for observed in tested.values()))
+    axes.set(xlim=(0, 1.05 * expected[0]), ylim=(0, height))
+    axes.set_yticks(np.arange(0, ceiling, 2))
     figures.legend(axes, "upper left")
 
 

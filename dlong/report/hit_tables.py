@@ -35,7 +35,7 @@ def top_genes_table(
         "Carriers": carriers_text(rows, min_cell),
     }
     is_level = test == "gene"
-    effects = effect_texts(rows, "allele" if is_level else "time")
+    effects = effect_texts(rows, "allele" if is_level else "allele_time")
     if set(effects) != {MISSING}:
         columns["Effect (95% CI)" if is_level else "Slope (95% CI)"] = effects
     for shown in (name for name in _TESTS_SHOWN[test] if name in tests_in(rows)):
@@ -47,7 +47,11 @@ def top_genes_table(
     if not is_level:
         marked = [also_level_hit(trait, rows.iloc[[k]]) for k in range(len(rows))]
         columns["Level hit"] = ["yes" if is_marked else "no" for is_marked in marked]
-    return html.table(list(columns), zip(*columns.values(), strict=True), left=3)
+    table = html.table(list(columns), zip(*columns.values(), strict=True), left=3)
+    if trait.n_hits(test) <= count:
+        return table
+    more = f"These are the first {count} of {trait.n_hits(test):,} hits. genes.tsv has them all."
+    return html.join([table, html.remark(more)])
 
 
 def also_level_hit(trait: TraitResults, row: pd.DataFrame) -> bool:

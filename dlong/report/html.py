@@ -4,6 +4,7 @@ import base64
 import hashlib
 import html
 import json
+import re
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from dlong.report.small_cells import CountRule, counts_people
 
 _VOID_TAGS = ("img", "input", "meta", "link")
 _PIXELS_PER_INCH = 100
+_OPTION_OR_P_VALUE = re.compile(r"(--[a-z][a-z-]*|\d\.\de-\d+)")
 
 
 class Html(str):
@@ -50,17 +52,25 @@ def tag(name: str, /, *children: object, **attributes: object) -> Html:
     return Html(f"<{name}{spelled}>{rest}")
 
 
+def _prose(text: object) -> object:
+    """Keep a line from breaking at the hyphen of an option or a p-value."""
+    if isinstance(text, Html) or not isinstance(text, str):
+        return text
+    parts = enumerate(_OPTION_OR_P_VALUE.split(text))
+    return join(tag("span", part, class_="whole") if odd % 2 else part for odd, part in parts)
+
+
 def paragraph(*children: object) -> Html:
-    return tag("p", *children)
+    return tag("p", *map(_prose, children))
 
 
 def remark(*children: object) -> Html:
     """Make a paragraph of small print."""
-    return tag("p", *children, class_="remark")
+    return tag("p", *map(_prose, children), class_="remark")
 
 
 def bullets(items: Iterable[object], class_: str | None = None) -> Html:
-    listed = [tag("li", item) for item in items]
+    listed = [tag("li", _prose(item)) for item in items]
     return tag("ul", *listed, class_=class_) if listed else Html()
 
 
@@ -98,7 +108,7 @@ def figure(plot: Figure, caption: str) -> Html:
         source = "data:image/png;base64," + base64.b64encode(png(plot)).decode()
     width, height = (round(inches * _PIXELS_PER_INCH) for inches in plot.get_size_inches())
     image = tag("img", src=source, alt=caption.partition(". ")[0], width=width, height=height)
-    return tag("figure", image, tag("figcaption", caption))
+    return tag("figure", image, tag("figcaption", _prose(caption)))
 
 
 def embedded_data(name: str, data: Any) -> Html:

@@ -26,6 +26,7 @@ class _Sample:
     time: np.ndarray
     response: np.ndarray
     fitted: np.ndarray
+    predicted: np.ndarray
 
     @classmethod
     def of(cls, null: NullModel) -> "_Sample":
@@ -33,9 +34,16 @@ class _Sample:
         stride = max(1, min(cohort.n_obs // _MOST_VISITS, cohort.n_people // 2000))
         chosen = np.arange(cohort.n_people) % stride == 0
         rows = np.flatnonzero(np.repeat(chosen, cohort.visits))
-        beta = np.array([null.estimates.beta[term] for term in cohort.terms])
+        beta = np.array([null.estimates.beta.get(term, 0.0) for term in cohort.terms])
+        beta = np.nan_to_num(beta)  # A redundant term has no estimate.
         person = np.repeat(np.arange(chosen.sum()), cohort.visits[chosen])
-        return cls(person, cohort.time[rows], null.response[rows], cohort.X[rows] @ beta)
+        X = cohort.X[rows]
+        fitted = predicted = X @ beta
+        if null.transform == "rank":
+            # The response is then a residual already, and its fitted values are nearly constant.
+            scaled = X / np.maximum(np.abs(X).max(axis=0), 1e-300)
+            predicted = scaled @ (np.linalg.pinv(scaled.T @ scaled) @ (cohort.y[rows] @ scaled))
+        return cls(person, cohort.time[rows], null.response[rows], fitted, predicted)
 
     @property
     def residual(self) -> np.ndarray:
@@ -88,7 +96,7 @@ def _model_figure(null: NullModel, min_cell: int, with_variogram: bool) -> Figur
     figures.label(by_time, "Residuals by time", time_name, "Mean ± SD")
     figures.label(by_fitted, "Residuals by fit", "Fitted value", "Mean ± SD")
     _draw_spread(by_time, sample, sample.time, min_cell)
-    _draw_spread(by_fitted, sample, sample.fitted, min_cell)
+    _draw_spread(by_fitted, sample, sample.predicted, min_cell)
     _draw_normality(normal, sample, min_cell)
     return figure
 

@@ -18,19 +18,24 @@ _COMPONENTS = {
     "phi": "Serial correlation after one unit of time",
     "sigma2_e": "Measurement error",
 }
+_RANKED = (
+    "The covariates are taken out before ranking, so these are only what is left of their "
+    "effects. For the effects themselves, fit with --transform none."
+)
 _CAPTIONS = {
     "gaussian": (
         "Checks of the null model, as means of groups of people. The variogram shows how a "
-        "person's visits grow apart with time: if the line misses the points, try --covariance "
-        "auto. Residuals should centre on zero with an even spread: a curve calls for a spline "
-        "in --formula."
+        "person's visits grow apart with time: "
+        "the line should follow the points. Residuals should centre on zero with an even spread. "
+        "If they curve, add a spline with --formula; if only the line is off, try --covariance auto."
     ),
     "binomial": (
         "The proportion of cases in groups of people, with 95% intervals. Risk is predicted from "
         "the covariates alone."
     ),
 }
-_TERMS_IN_VIEW = 10
+_ALWAYS_SHOWN = {"gaussian": ("sigma2_a", "sigma2_e"), "binomial": ("sigma2_a",)}
+_TERMS_IN_VIEW = 6
 
 
 def model_block(null: NullModel, rule: CountRule) -> html.Html:
@@ -48,7 +53,7 @@ def model_block(null: NullModel, rule: CountRule) -> html.Html:
     components = [
         (label, name, number_text(value))
         for name, label in _COMPONENTS.items()
-        if (value := getattr(estimates, name)) or name == "sigma2_a"
+        if (value := getattr(estimates, name)) or name in _ALWAYS_SHOWN[null.family]
     ]
     variances = html.table(("Variance component", "In null.json", "Estimate"), components, left=2)
     return html.join(
@@ -90,6 +95,8 @@ def _coefficients(null: NullModel, min_cell: int) -> html.Html:
     parts: list[object] = [html.table(header, rows[:_TERMS_IN_VIEW])] if rows else []
     if rest := rows[_TERMS_IN_VIEW:]:
         parts.append(html.folded(counted(len(rest), "more term"), html.table(header, rest)))
+    if null.transform == "rank":
+        parts.append(html.remark(_RANKED))
     if hidden:
         reason = f"rest on a group of {min_cell} people or fewer. null.json has them."
         parts.append(html.remark(f"Left out: {counted(len(hidden), 'term')} that {reason}"))

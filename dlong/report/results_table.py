@@ -12,6 +12,12 @@ from dlong.report.sharing import carriers_text, shareable_table
 
 _MOST_ROWS = 60_000
 _LEADING_ROWS = 2000
+# Columns that are shown only if some row lacks the usual value.
+_REMARKS = (
+    ("Status", "status", "ok"),
+    ("Time status", "time_status", "ok"),
+    ("Note", "time_note", ""),
+)
 
 
 def results_section(results: pd.DataFrame, min_cell: int, most_bytes: int) -> html.Section:
@@ -70,7 +76,7 @@ def _embed(shared: pd.DataFrame, min_cell: int, several_traits: bool) -> html.Ht
     columns += [
         _numbers(TEST_NAMES[test], "p", strength(shared, test)) for test in tests_in(shared)
     ]
-    for title, name, usual in (("Status", "status", "ok"), ("Note", "time_note", "")):
+    for title, name, usual in _REMARKS:
         if name in shared and (shared[name].fillna(usual) != usual).any():
             columns.append(_text(title, shared[name].fillna(usual)))
     return html.embedded_data("results-data", columns)

@@ -16,7 +16,7 @@ from dlong.report.genome_plots import manhattan_plot, qq_plot
 from dlong.report.hit_tables import top_genes_table
 from dlong.report.inflation import genomic_inflation
 from dlong.report.model_section import model_block
-from dlong.report.result_rows import GENE_TESTS, strongest
+from dlong.report.result_rows import GENE_TESTS, TEST_NAMES, strength, strongest
 from dlong.report.results_table import results_section
 from dlong.report.small_cells import CountRule
 from dlong.report.trait_results import TraitResults
@@ -24,7 +24,7 @@ from dlong.report.trait_results import TraitResults
 # Each trait's plots take about a second, and 100 kB.
 MOST_TRAITS_PLOTTED = 10
 _MOST_BYTES = 4_500_000
-_HIT_LABELS = {"gene": "hits for level", "gene_time": "hits for change over time"}
+_HIT_LABELS = {"gene": "hits for level", "gene_time": "hits for change"}
 
 
 def scan_report(
@@ -110,6 +110,8 @@ def _summary(traits: list[TraitResults], account: Account, rule: CountRule) -> h
             for trait, headline in zip(traits, headlines, strict=True)
         ]
         body = [html.table(("trait", *labels), rows)]
+    if not rule.exact:
+        body.append(html.remark(rule.explanation))
     if len(traits) > MOST_TRAITS_PLOTTED:
         which = f"the {MOST_TRAITS_PLOTTED} traits with the smallest p-values"
         body.append(html.remark(f"Plots and null models are shown for {which}."))
@@ -125,8 +127,11 @@ def _headline(trait: TraitResults, rule: CountRule) -> dict[str, str]:
     headline = {label: rule.count(number) for label, number in _totals(trait.null).items()}
     headline["genes tested"] = f"{trait.n_tested('gene'):,}"
     headline |= {_HIT_LABELS[test]: f"{trait.n_hits(test):,}" for test in trait.tests}
-    inflation = genomic_inflation(trait.strength("gene"))
-    return headline | {"inflation, λ": f"{inflation:.2f}" if np.isfinite(inflation) else MISSING}
+    # A Cauchy combination is exact in the tail only, so its median would mislead.
+    for test in ("lskat", "lbt"):
+        if np.isfinite(inflation := genomic_inflation(strength(trait.rows, test))):
+            return headline | {f"λ of {TEST_NAMES[test]}": f"{inflation:.2f}"}
+    return headline
 
 
 def _top_genes(trait: TraitResults, min_cell: int, looks: dict[str, GeneDetail]) -> html.Html:
@@ -145,6 +150,7 @@ def _top_genes(trait: TraitResults, min_cell: int, looks: dict[str, GeneDetail])
             parts.append(html.tag("h4", GENE_TESTS[test]))
         parts.append(top_genes_table(trait, test, min_cell, anchors))
     explanation = (
+        "Level is a shift that stays the same over time. "
         "LSKAT finds variants that act in either direction, and LBT, the burden test, those that "
         f"act in one. Effects are for one minor allele, in {trait.effect_unit}."
     )

@@ -8,12 +8,12 @@ from dlong.report.small_cells import rounded, rounding_step
 
 _DESCRIPTIONS = (
     *("trait", "gene", "gene_id", "chrom", "start", "end", "mask", "max_maf"),
-    *("n_listed", "n_variants", "effect_scale", "status", "time_note"),
+    *("n_listed", "n_variants", "effect_scale", "status", "time_status", "time_note"),
 )
 _COUNTS = ("n_people", "n_obs", "n_cases", "n_carriers", "n_case_carriers", "mac")
 # An effect is a mean over carriers, and a statistic a sum over them.
 _EFFECTS = ("beta_lbt", "se_lbt", "beta_allele", "se_allele", "q_lskat", "q_lbt")
-_TIME_EFFECTS = ("beta_time", "se_time")
+_TIME_EFFECTS = ("beta_time", "se_time", "beta_allele_time", "se_allele_time")
 
 
 def shareable_table(results: Results, min_cell: int) -> pd.DataFrame:
@@ -26,7 +26,9 @@ def shareable_table(results: Results, min_cell: int) -> pd.DataFrame:
     frame = as_frame(results)
     if not min_cell:
         return frame.assign(disclosure="exact")
-    known = (*_DESCRIPTIONS, *_COUNTS, *_EFFECTS, *_TIME_EFFECTS)
+    # Only carriers with two visits have a slope. Unless their number is known, it may be small.
+    counts_slopes = "n_time_carriers" in frame
+    known = (*_DESCRIPTIONS, *_COUNTS, *_EFFECTS, *(_TIME_EFFECTS if counts_slopes else ()))
     shared = frame[[c for c in frame if c in known or c.startswith(("p_", "mlog10p_"))]].copy()
 
     def counts(column: str) -> np.ndarray:
@@ -45,12 +47,12 @@ def shareable_table(results: Results, min_cell: int) -> pd.DataFrame:
         cells = both, cases - both, carriers - both, people - cases - carriers + both
         few_by_outcome = binary & few(*cells)
     small = few_carriers | few_others
-    # Only carriers with two visits have a slope. Unless their number is known, it may be small.
-    few_slopes = few(counts("n_time_carriers")) if "n_time_carriers" in frame else True
 
     hidden = {"n_obs": few(people), "n_cases": few_cases, "n_carriers": small, "mac": small}
     hidden |= dict.fromkeys(("n_case_carriers", *_EFFECTS), small | few_by_outcome)
-    hidden |= dict.fromkeys(_TIME_EFFECTS, small | few_by_outcome | few_slopes)
+    if counts_slopes:
+        few_slopes = few(counts("n_time_carriers"))
+        hidden |= dict.fromkeys(_TIME_EFFECTS, small | few_by_outcome | few_slopes)
     for column in shared.columns.intersection([*_COUNTS, *hidden]):
         values = np.where(hidden.get(column, False), np.nan, counts(column))
         is_count = column in _COUNTS

@@ -11,7 +11,7 @@ from dlong.core.account import Account
 
 _THINGS = (
     r"(?:variant|gene|set|region|window|domain|mask|chromosome|column|term|trait|file|component"
-    r"|categor(?:y|ie)|annotation|covariate|site|rows with statu)s?\b"
+    r"|categor(?:y|ie)|annotation|covariate|site|rows with statu|rows that repeat a variant)s?\b"
 )
 _PEOPLE = (
     r"(?:people|families|(?:person|sample|individual|participant|ID|visit|row|value|cell|case"

@@ -1,1 +1,21 @@
-"""Simulated cohorts."""
+"""Simulated cohorts: the demo, the LSKAT paper's designs, and the power of a planned study."""
+
+from dlong.simulate.demo import DemoFiles, write_demo
+from dlong.simulate.designs import PAPER_MODELS, Effects, TraitModel
+from dlong.simulate.genotypes import CoalescentRegion, independent_genotypes
+from dlong.simulate.plink import write_plink
+from dlong.simulate.power import estimate_power
+from dlong.simulate.visits import Visits
+
+__all__ = [
+    "PAPER_MODELS",
+    "CoalescentRegion",
+    "DemoFiles",
+    "Effects",
+    "TraitModel",
+    "Visits",
+    "estimate_power",
+    "independent_genotypes",
+    "write_demo",
+    "write_plink",
+]

@@ -27,11 +27,11 @@ class _Planted:
     effects: tuple[float, ...]
 
 
-# Each is worth 8 to 12 standard errors, so every seed shows it.
+# Each is worth about ten standard errors, so every seed shows it.
 _PLANTED = (
     _Planted("BURDEN1", "burden", 0.18, (0.22,)),
     _Planted("MIXED1", "mixed", 0.52, (0.27, -0.27)),
-    _Planted("SLOPE1", "slope", 0.81, (0.03,)),
+    _Planted("SLOPE1", "slope", 0.81, (0.035,)),
 )
 
 
@@ -64,7 +64,7 @@ def write_demo(folder: Path, seed: int = 0) -> DemoFiles:
     for index in range(N_GENES):
         frequencies = _frequencies(rng)
         if index in planted:
-            frequencies = np.concatenate([_CAUSAL_FREQUENCIES, frequencies[:8]])
+            frequencies = np.concatenate([_CAUSAL_FREQUENCIES, frequencies[:5]])
         block = independent_genotypes(rng, frequencies, N_PEOPLE)
         if gene := planted.get(index):
             effects = np.resize(gene.effects, len(_CAUSAL_FREQUENCIES))
@@ -133,4 +133,4 @@ def _phenotypes(
         "age": age[person],
         "sex": np.where(male, "M", "F")[person],
     }
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns).drop_duplicates(["IID", "time"])

@@ -88,7 +88,8 @@ class Effects:
     """Which of a gene's variants are causal, and how strongly.
 
     A minor allele adds ``0.12 * scale`` to the trait if it is common, and
-    ``0.08 * scale * |log10 MAF|`` below 5%. The paper's second scenario is ``Effects(0.9, scale=1/3)``.
+    ``0.08 * scale * |log10 MAF|`` below 5%. The defaults are the paper's first scenario, and
+    ``Effects(0.9, scale=1/3)`` is its second.
 
     Attributes
     ----------

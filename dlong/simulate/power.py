@@ -28,7 +28,7 @@ _PAPER_EFFECTS = Effects()
 MOST_PEOPLE = 1_000_000
 
 
-def power(
+def estimate_power(
     n_people: int,
     visits: int | Visits = 8,
     *,

@@ -127,7 +127,7 @@ class Page(HTMLParser):
         HTMLParser.__init__(self)
         self.inside = None
         self.feed(self.source)
-        self.text = " ".join(self.pieces)
+        self.text = "".join(self.pieces)
 
     def handle_starttag(self, tag, attrs):
         self.tags.append(tag)

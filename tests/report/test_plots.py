@@ -35,7 +35,8 @@ def test_inflation_at_the_extremes():
 def test_slow_libraries_stay_unimported():
     code = (
         "import sys, dlong.report.inflation; assert 'matplotlib' not in sys.modules;"
-        "import dlong.report.scan_page; assert not {'matplotlib.pyplot', 'scipy.stats'} & {*sys.modules}"
+        "import dlong.report.scan_page;"
+        "assert not {'matplotlib.pyplot', 'scipy.stats'} & {*sys.modules}"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 
@@ -54,6 +55,7 @@ def test_plots_take_a_dataset():
     legends = [t.get_text() for a in plots.qq_plot(dataset).axes for t in a.get_legend().texts]
     assert f"LBT  λ {genomic_inflation(results['mlog10p_lbt']):.2f}" in legends
     assert len(legends) == len(TIME_TESTS) + 3
+    assert f"≤20  ({(results['n_carriers'] <= 20).sum()} rows)" in legends
 
 
 def test_plots_ask_for_a_trait_and_a_known_test():
@@ -109,6 +111,7 @@ def test_trajectories_coarsen_until_every_point_has_enough_people():
     carriers, others = trajectories(null, np.arange(21), 20)
     means = null.cohort.person_means(null.cohort.y)
     assert_allclose([carriers.y, others.y], [[means[:21].mean()], [means[21:].mean()]])
+    assert_allclose(trajectories(null, np.arange(21, 600), 20)[0].y, others.y)
     assert len(trajectories(null, np.arange(200), 20)[0].y) == 8
 
 

@@ -71,7 +71,9 @@ def test_shareable_table():
     assert shared["n_people"].tolist() == [1000] * 5
     for column in ("beta_allele", "q_lbt"):
         assert shared[column].isna().tolist() == [True, False, False, False, True]
-    assert shared["beta_time"].isna().all()
+    assert "beta_time" not in shared
+    slopes = shareable_table(results.assign(n_time_carriers=[20, 21, 20, 21, 900]), 20)
+    assert slopes["beta_time"].isna().tolist() == [True, False, True, False, True]
     assert shared["p_lskat"].tolist() == [0.01] * 5
     assert "carrier_mean_age" not in shared
     assert carriers_text(shared, 20).tolist() == ["≤20", "~25", "~100", "~100", "nearly all"]

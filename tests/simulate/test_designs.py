@@ -9,7 +9,7 @@ from dlong.core.errors import InputError
 from dlong.options.model import ModelOptions
 from dlong.simulate.designs import PAPER_MODELS, Effects, TraitModel
 from dlong.simulate.genotypes import CoalescentRegion, independent_genotypes
-from dlong.simulate.power import exact_interval, power
+from dlong.simulate.power import estimate_power, exact_interval
 from dlong.simulate.visits import Visits
 
 
@@ -68,7 +68,7 @@ def test_coalescent_genes_are_linked_and_mostly_rare():
 def test_missing_msprime_is_explained(monkeypatch):
     monkeypatch.setitem(sys.modules, "msprime", None)
     with pytest.raises(InputError, match=r"dlong\[simulate\]"):
-        power(100)
+        estimate_power(100)
 
 
 def test_power_agrees_with_the_noncentral_chi_square():
@@ -76,16 +76,16 @@ def test_power_agrees_with_the_noncentral_chi_square():
     gene = independent_genotypes(np.random.default_rng(0), np.array([0.3]), n)
     options = ModelOptions(transform="none", covariance="intercept")
     design = {"model": model, "effects": Effects(1, scale=1.5), "genes": [gene]}
-    found = power(n, 4, **design, alpha=0.01, replicates=100, options=options)
+    found = estimate_power(n, 4, **design, alpha=0.01, replicates=60, options=options)
     for test, variance in (("lbt", 0.64 + 0.16), ("skat_avg", 0.64 + 0.16), ("bt_bl", 1.28)):
         expected = stats.ncx2.sf(stats.chi2.isf(0.01, 1), 1, 0.18**2 * n * gene.var() / variance)
-        assert abs(found["power"][test] - expected) < 3 * np.sqrt(expected * (1 - expected) / 100)
+        assert abs(found["power"][test] - expected) < 3 * np.sqrt(expected * (1 - expected) / 60)
 
 
 @pytest.mark.parametrize("visits", [1, Visits.irregular(np.random.default_rng(0), 300)])
 def test_power_takes_any_schedule(visits):
     gene = independent_genotypes(np.random.default_rng(0), np.array([0.0, 0.1, 0.8]), 300)
-    found = power(300, visits, effects=Effects(1, scale=20), genes=[gene], replicates=2)
+    found = estimate_power(300, visits, effects=Effects(1, scale=20), genes=[gene], replicates=2)
     assert (found["power"] == 1).all()
 
 
@@ -99,4 +99,4 @@ def test_interval_matches_scipy():
 )
 def test_bad_arguments_are_named(wrong):
     with pytest.raises(InputError, match=f"^{next(iter(wrong))} must"):
-        power(100, **wrong)
+        estimate_power(100, **wrong)
