@@ -1,17 +1,21 @@
 """Real schedulers, workers and servers for the tests, all on loopback."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 DEPLOYMENTS = Path(__file__).parents[2] / "deployments"
+SERVICES = Path(os.environ.get("DLONG_SERVICES", "~/.cache/dlong-services")).expanduser()
 PRIVATE = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
@@ -33,6 +37,26 @@ def running(*command, env=None, **keywords):
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
+
+
+@contextmanager
+def in_background(function, *arguments, **keywords):
+    """Yield a future. The thread is a daemon, so that a failed test cannot hang the rest."""
+    future = Future()
+
+    def run():
+        try:
+            future.set_result(function(*arguments, **keywords))
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        yield future
+    except AssertionError:
+        if future.done():
+            future.result()
+        raise
 
 
 def until(condition, seconds=180):
@@ -84,3 +108,20 @@ def scheduler(folder, *flags, env=None):
         until(lambda: file.exists() and file.read_text().rstrip().endswith("}"))
         process.file, process.worker = file, worker
         yield process
+
+
+def program(name):
+    """Find a service's program. Asking for the system tests without it is a failure."""
+    folders = [os.environ["PATH"], "/usr/sbin", str(SERVICES / "bin")]
+    found = shutil.which(name, path=os.pathsep.join(folders))
+    assert found, f"{name} is not installed; run .ci/install-services"
+    return found
+
+
+def succeeds(*command, env=None):
+    return subprocess.run(command, env=env, capture_output=True).returncode == 0
+
+
+def accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

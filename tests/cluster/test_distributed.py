@@ -97,6 +97,14 @@ def test_an_error_in_a_task_arrives_as_itself_and_ends_the_other_tasks(executor,
     until(lambda: len(cluster.scheduler.tasks) == 1)
 
 
+def test_an_error_that_cannot_be_pickled_arrives_as_its_traceback(executor):
+    def task():
+        raise KeyError(threading.Lock())
+
+    with pytest.raises(RuntimeError, match=r"(?s)in task.*KeyError"):
+        executor.call(task)
+
+
 def test_the_current_client_is_used_unless_threads_are_asked_for(cluster):
     with Client(cluster) as client:
         with open_executor(ClusterOptions()) as executor:

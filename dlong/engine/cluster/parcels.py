@@ -2,6 +2,7 @@
 
 import pickle
 import threading
+import traceback
 from typing import Any
 
 import cloudpickle
@@ -42,9 +43,25 @@ def hold(parcel: Parcel) -> Parcel:
 
 
 def run_task(item: Parcel, function: Parcel, shared: Parcel) -> Parcel:
-    """Return the result and the refusal, one of them None. A worker would log a raised one."""
+    """Return the result and the error, one of them None.
+
+    Dask logs a raised error on the worker, and the client hangs if its traceback fails to pickle.
+    """
     try:
         with one_blas_thread():
             return Parcel((function.open()(shared.open(), item.open()), None))
-    except InputError as refusal:
-        return Parcel((None, refusal))
+    except Exception as error:
+        return _packed_error(error)
+
+
+def _packed_error(error: Exception) -> Parcel:
+    trace = f"On a worker:\n{''.join(traceback.format_exception(error))}"
+    error.__traceback__ = error.__context__ = error.__cause__ = None
+    if not isinstance(error, InputError):
+        error.add_note(trace)
+    try:
+        parcel = Parcel((None, error))
+        parcel.open()
+    except Exception:
+        return Parcel((None, RuntimeError(trace)))
+    return parcel

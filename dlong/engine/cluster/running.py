@@ -170,9 +170,9 @@ def _apply(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
 
 
 def _unpack(outcome: Parcel) -> Any:
-    result, refusal = outcome.open()
-    if refusal:
-        raise refusal
+    result, error = outcome.open()
+    if error is not None:
+        raise error
     return result
 
 
