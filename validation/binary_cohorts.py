@@ -23,8 +23,8 @@ class Outcome:
         The share of visits at which the trait is present.
     chronic
         The trait stays once it appears. Otherwise the noise is serially correlated.
-    group_risk
-        What a tenth of the people add to their liability, whose SD is about 1.5.
+    group_risk, group_share
+        What this share of the people add to their liability, whose SD is about 1.5.
     sibship, in_families
         This share of people are in sibships of this size. Their own effect is all genetic.
     slope_sd
@@ -34,6 +34,7 @@ class Outcome:
     prevalence: float
     chronic: bool = False
     group_risk: float = 0.0
+    group_share: float = 0.1
     sibship: int = 1
     in_families: float = 1.0
     slope_sd: float = 0.0
@@ -47,7 +48,7 @@ class Study:
         people = np.arange(n_people)
         in_family = people < outcome.in_families * n_people
         self.family = np.where(in_family, people - people % outcome.sibship, people)
-        self.group = (rng.random(n_people) < 0.1)[self.family]
+        self.group = (rng.random(n_people) < outcome.group_share)[self.family]
         self.seen = np.arange(MOST_VISITS) < rng.integers(1, MOST_VISITS + 1, (n_people, 1))
         gaps = rng.uniform(0.3, 1.7, self.seen.shape)
         self.time = np.cumsum(gaps, axis=1)

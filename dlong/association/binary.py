@@ -121,7 +121,8 @@ class SaddlepointTails:
     def effect(self, weights: np.ndarray, variance: float) -> tuple[float, float]:
         """Estimate log odds by tilting: score over variance overshoots where cases are rare."""
         burden = self._burden(weights, variance)
-        return float(burden.effect[0]), float(burden.se[0] or math.nan)
+        effect, se = float(burden.effect[0]), float(burden.se[0])
+        return (effect, se) if se else (math.nan, math.nan)
 
     def variants(self, chosen: np.ndarray) -> np.ndarray:
         alleles = self.scores.alleles.take(chosen)

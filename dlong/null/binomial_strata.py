@@ -8,9 +8,12 @@ import numpy as np
 
 from dlong.core.null_model import ScoreStrata
 
-MOST_STRATA = 10
-# Fewer cases than this in a stratum would not show its distribution.
-CASES_A_STRATUM = 5
+# A stratum ends once it has this share of the cases, if that is enough to show its distribution,
+SHARE_OF_CASES, FEWEST_CASES = 0.1, 5
+# or once its variances differ by this factor, so that a small group at high risk is not diluted.
+WIDEST_RATIO = 1.5
+FEWEST_PEOPLE = 30
+TIED = 1e-9
 
 
 def orthonormal(columns: np.ndarray) -> np.ndarray:
@@ -34,10 +37,20 @@ def score_strata(u: np.ndarray, features: np.ndarray) -> ScoreStrata:
     F = orthonormal(with_intercept(features)) * np.sqrt(len(u))
     squares = u**2 / np.mean(u**2)
     effective_cases = len(u) / np.mean(squares**2)
-    n_strata = int(np.clip(effective_cases // CASES_A_STRATUM, 1, MOST_STRATA))
-    stratum = _cut(_fitted_variance(squares, F), n_strata)
-    basis = orthonormal(np.column_stack([F, stratum[:, None] == np.unique(stratum)]))
-    return ScoreStrata(u - basis @ (u @ basis), stratum)
+    stratum = _cut(_fitted_variance(squares, F), effective_cases)
+    sizes = np.bincount(stratum)
+    # Without a case, scores differ only through the covariates, which a variant may well follow.
+    has_case = (np.bincount(stratum, squares) > 0.25 * len(u) / effective_cases)[stratum]
+
+    def centred(values: np.ndarray) -> np.ndarray:
+        return has_case * (values - (np.bincount(stratum, values) / sizes)[stratum])
+
+    within = np.column_stack([centred(column) for column in F.T])
+    # F has unit variances, so a direction that the strata explain leaves only rounding errors.
+    values, vectors = np.linalg.eigh(within.T @ within / len(u))
+    kept = values > 1e-9
+    slopes = vectors[:, kept] @ (u @ within @ vectors[:, kept] / values[kept] / len(u))
+    return ScoreStrata(centred(u) - within @ slopes, stratum)
 
 
 def _fitted_variance(squares: np.ndarray, F: np.ndarray) -> np.ndarray:
@@ -54,15 +67,20 @@ def _fitted_variance(squares: np.ndarray, F: np.ndarray) -> np.ndarray:
     return fitted
 
 
-def _cut(fitted: np.ndarray, n_strata: int) -> np.ndarray:
-    """Cut into strata of equal fitted total. People with the same features stay together."""
-    ordered = np.sort(fitted)
-    totals = np.cumsum(ordered)
-    limits = ordered[np.searchsorted(totals, totals[-1] * np.arange(1, n_strata) / n_strata)]
-    # A limit that many people share closes the stratum below them as well as theirs.
-    shared = np.searchsorted(ordered, limits * (1 + 1e-9)) - np.searchsorted(
-        ordered, limits * (1 - 1e-9)
-    )
-    below = limits[shared > 0.02 * len(fitted)] * (1 - 1e-9)
-    cuts = np.sort(np.concatenate([limits * (1 + 1e-9), below]))
-    return np.unique(np.searchsorted(cuts, fitted), return_inverse=True)[1].astype(np.int32)
+def _cut(fitted: np.ndarray, n_cases: float) -> np.ndarray:
+    """Number the strata from the largest variance down. Equal values stay together."""
+    key = np.sort(-fitted)
+    cases = np.append(0, np.cumsum(key)) * n_cases / key.sum()
+    quota = max(SHARE_OF_CASES * n_cases, FEWEST_CASES)
+    start, limits = 0, []
+    # The people who are left at the end expect less than one case between them.
+    while cases[start] < n_cases - 1:
+        full = np.searchsorted(cases, cases[start] + quota * (1 + TIED))
+        unlike = np.searchsorted(key, key[start] / WIDEST_RATIO)
+        stop = max(min(full, unlike), start + FEWEST_PEOPLE)
+        if stop + FEWEST_PEOPLE > len(key):
+            break
+        before, after = np.searchsorted(key, key[stop] * np.array([1 + TIED, 1 - TIED]))
+        start = before if before >= start + FEWEST_PEOPLE else after
+        limits.append(key[start - 1])
+    return np.searchsorted(limits, -fitted).astype(np.int32)

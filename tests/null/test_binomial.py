@@ -138,7 +138,7 @@ def test_a_group_without_cases_drops_out(cohort):
     without = fit_binomial(replace(cohort, offsets=cohort.offsets[:701], **rest), OPTIONS)
     assert_allclose(model.level.u, np.append(without.level.u, np.zeros(100)), atol=1e-3)
     assert any("No finite estimate exists for extra" in note for note in model.notes)
-    assert gene_result((np.arange(800) >= 790)[:, None], model.level)["mlog10p_lbt"] < 1
+    assert gene_result((np.arange(800) >= 790)[:, None], model.level)["mlog10p_lbt"] == 0
 
 
 def test_an_outlying_covariate_converges(cohort, model):
