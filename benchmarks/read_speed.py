@@ -52,7 +52,9 @@ def write_visits(path: Path, n_visits: int, kind: str) -> None:
                 columns["sex"] = np.array(["F", "M"])[sex[person]]
                 text = pc.if_else(y < 5, "<5", pa.array(y).cast(pa.string()))
                 columns["y"] = pc.if_else(rng.random(len(rows)) < 0.05, "NA", text)
-            writing = csv.WriteOptions(part == 0, delimiter="\t", quoting_style="none")
+            writing = csv.WriteOptions(
+                include_header=part == 0, delimiter="\t", quoting_style="none"
+            )
             csv.write_csv(pa.table(columns), stream, writing)
 
 

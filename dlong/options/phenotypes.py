@@ -95,6 +95,10 @@ class PhenotypeOptions(Options):
                 raise InputError(f"--treated names {treatment.trait!r}, which is not a --trait.")
 
     @property
+    def has_paired_ids(self) -> bool:
+        return len(self.id) == 2
+
+    @property
     def date_order(self) -> str | None:
         """The format as ``dmy`` and the like, also if it was typed as %d/%m/%Y or DD/MM/YYYY."""
         if self.date_format is None:

@@ -65,10 +65,12 @@ def test_ambiguous_dates_ask_for_the_format(save):
         assert_allclose(time[:2], years(pd.Timestamp(first)) + np.array([0, gap / 365.25]))
 
 
-def test_two_digit_years_need_the_format():
+@pytest.mark.parametrize("spelling", ["%d/%m/%y", "%d%m%Y"])
+def test_some_spellings_need_the_format(save, spelling):
+    path = save(dated(spelling))
     with pytest.raises(InputError, match="--date-format"):
-        read(dated("%d/%m/%y"))
-    assert_allclose(read(dated("%d/%m/%y"), date_format="dmy")[0].time, years(WHEN))
+        read(path)
+    assert_allclose(read(path, date_format="dmy")[0].time, years(WHEN))
 
 
 @pytest.mark.parametrize(
@@ -114,7 +116,7 @@ def test_impossible_ages_and_births():
     assert cohort.n_people == 19 and "before birth" in account.warnings[0]
     with pytest.raises(InputError, match="placeholder"):
         read(dated(dob=["1900-01-01"] * 3 + ["1950-01-01"] * 57), birth_date="dob")
-    with pytest.raises(InputError, match="another dob"):
+    with pytest.raises(InputError, match=r"'dob'.*another value"):
         read(dated(dob=["1951-01-01"] + ["1950-01-01"] * 59), birth_date="dob")
 
 

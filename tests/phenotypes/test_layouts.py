@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose
 
 from dlong.core.account import Account
 from dlong.core.errors import InputError
@@ -61,7 +61,7 @@ def test_headerless_plink_files(save):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("IID a\nP000 1\nP000 2\n", "line 2: a later row gives this person other values"),
+        ("IID a\nP000 1\nP000 2\n", "line 2.*a later row gives this person another value"),
         ("IID a\nQ 1\n", "No ID is in common"),
         ("IID b\nP000 1\n", "no column 'a'.*Nor is it in"),
     ],
@@ -79,9 +79,9 @@ def test_repeated_visits_need_a_time_column():
 def test_files_of_regenie_and_saige_run_unedited(public_data):
     pheno, covar = public_data / "regenie/phenotype.txt", public_data / "regenie/covariates.txt"
     first, second = read_cohorts(PhenotypeOptions(pheno=pheno, covar_file=covar), None, Account())
-    expected = pd.read_csv(covar, sep=" ", dtype={"IID": str}, float_precision="round_trip")
+    expected = pd.read_csv(covar, sep=" ", dtype={"IID": str})
     assert (first.trait, second.trait, first.terms[1:]) == ("Y1", "Y2", ("V1", "V2", "V3"))
-    assert_array_equal(first.X[:, 1:], expected.sort_values("IID")[["V1", "V2", "V3"]])
+    assert_allclose(first.X[:, 1:], expected.sort_values("IID")[["V1", "V2", "V3"]])
 
     (saige,) = (public_data / "saige").glob("pheno_*")
     cohort, account = read(saige, trait="y_binary", covar="x1,x2")

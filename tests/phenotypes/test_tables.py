@@ -103,10 +103,12 @@ def test_workbook_with_a_cover_sheet_and_a_title(tmp_path):
         [7, "2", 1],
     ):
         sheet.append(row)
+    sheet.append([None, 5, 1])
+    sheet.merge_cells("A8:A9")
     book.save(tmp_path / "book.xlsx")
     table = read_table(tmp_path / "book.xlsx", COLUMNS)
-    assert list(table.text("IID")) == ["007", "NA", "1e5", "7"]
-    assert list(table.numbers("y")) == [1234.5, 2.25, -3.5, 2]
+    assert list(table.text("IID")) == ["007", "NA", "1e5", "7", "7"]
+    assert list(table.numbers("y")) == [1234.5, 2.25, -3.5, 2, 5]
     assert table.where(3).endswith("sheet 'Data', row 8")
 
 

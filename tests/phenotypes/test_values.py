@@ -49,6 +49,9 @@ def test_numbers_among_mostly_text_are_not_categories():
     x = ["not done"] * 35 + [str(i + 0.5) for i in range(25)]
     with pytest.raises(InputError, match="'not done' is not a finite number"):
         read(visits(x=x), covar="x")
+    with pytest.raises(InputError, match="'0 mg' is not a finite number"):
+        read(visits(x=[f"{i % 25} mg" for i in range(60)]), covar="x")
+    assert len(read(visits(x=["40-49", "50-59", "60+"] * 20), formula="x")[0].terms) == 3
 
 
 @pytest.mark.parametrize(

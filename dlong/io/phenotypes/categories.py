@@ -7,9 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dlong.io.phenotypes.codes import numeric_codes
 from dlong.io.tables import Labels
+from dlong.io.tables.cells import are_numbers
+
+_MOST_NUMBERED_LABELS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +34,14 @@ class Category:
         order = np.argsort(np.array(keys), kind="stable")
         ranks = np.argsort(order).astype(np.float32)
         return cls(labels.spread(ranks, np.nan), tuple(names[i] for i in order))
+
+
+def are_measurements(labels: Labels) -> bool:
+    """Tell whether text is mostly numbers, or holds many such as ``5 mg`` and ``(3.5)``."""
+    has_number = pc.match_substring_regex(labels.levels, r"^\W*\d+([.,]\d+)?\D*$")
+    if pc.sum(has_number).as_py() > _MOST_NUMBERED_LABELS:
+        return True
+    return labels.spread(are_numbers(labels.levels), False)[labels.codes >= 0].mean() >= 0.5
 
 
 def without_decimals(labels: Labels) -> Labels:

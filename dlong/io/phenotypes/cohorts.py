@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from dlong.core.account import Account
 from dlong.core.cohort import Cohort
@@ -15,6 +14,7 @@ from dlong.io.phenotypes.design import Design, build_design
 from dlong.io.phenotypes.reading import Rows, read_rows
 from dlong.io.phenotypes.suspicious import suspicions
 from dlong.io.phenotypes.terms import Factor, Variable
+from dlong.io.phenotypes.threads import map_on_threads
 from dlong.io.phenotypes.visits import VisitChooser, Visits
 from dlong.options.phenotypes import PhenotypeOptions
 
@@ -33,7 +33,6 @@ def read_cohorts(
     the same visits share every array but `y`.
     """
     rows = read_rows(options, account, storage_options)
-    pa.default_memory_pool().release_unused()
     chooser = VisitChooser(rows, samples, options, account)
     built: list[tuple[np.ndarray, Cohort, Design]] = []
     cohorts = []
@@ -59,20 +58,22 @@ def _build(
     person, time = rows.people.of_row[chosen], rows.time[chosen]
     offsets = np.concatenate([[0], np.flatnonzero(np.diff(person)) + 1, [len(person)]])
 
-    variables: dict[str, Variable] = {n: time for n in rows.model.columns if rows.is_time(n)}
-    for name, column in rows.covariates.items():
-        values = column[chosen]
+    variables: dict[str, Variable] = {
+        n: time for n in rows.plan.model.columns if rows.plan.is_time(n)
+    }
+    gathered = map_on_threads(lambda column: column[chosen], rows.covariates.values())
+    for name, values in zip(rows.covariates, gathered, strict=True):
         variables[name] = Category(values, rows.levels[name]) if name in rows.levels else values
         # Principal components have far outliers by nature.
         if name not in rows.levels and not re.fullmatch(r"(?i)pc_?\d+", name):
             _warn_of_suspects(name, values, rows, visits, account)
-    terms = rows.model.terms
+    terms = rows.plan.model.terms
     if options.log_visits:
         counts = np.diff(offsets)
         variables[LOG_VISITS] = np.repeat(np.log(counts), counts)
         terms += ((Factor.of_column(LOG_VISITS),),)
     design = build_design(
-        terms, variables, len(time), rows.is_time, lambda i: rows.table.where(visits.rows[i])
+        terms, variables, len(time), rows.plan.is_time, lambda i: rows.table.where(visits.rows[i])
     )
     cohort = Cohort(
         trait=trait,
@@ -83,8 +84,8 @@ def _build(
         X=design.X,
         terms=design.terms,
         time_terms=design.time_terms,
-        time_name=rows.time_name,
-        with_family_id=len(options.id) == 2,
+        time_name=rows.plan.time_name,
+        with_family_id=options.has_paired_ids,
         exam=None if rows.exam is None else rows.exam[chosen].astype(np.int64),
     )
     return cohort, design

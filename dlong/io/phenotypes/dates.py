@@ -48,12 +48,16 @@ def are_dates(words: pa.Array) -> bool:
 
 def are_compact_dates(values: np.ndarray) -> bool:
     """Tell whether numbers are dates such as 20240131, which must not be subtracted."""
-    if not np.fmax.reduce(values, initial=0) >= 19_000_101:
+    known = values[values > 1_000_000]
+    if 2 * len(known) <= np.count_nonzero(values > 0):
         return False
-    known = values[values > 0]
-    month, day = known // 100 % 100, known % 100
-    fits = (known >= 18_000_101) & (known <= 99_991_231) & (known % 1 == 0)
-    return bool(np.mean(fits & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)) > 0.9)
+    year_first = (known // 10_000, known // 100 % 100, known % 100)
+    year_last = (known % 10_000, known // 1_000_000, known // 10_000 % 100)
+    fits = np.zeros(len(known), bool)
+    for year, one, other in (year_first, year_last):
+        is_day = (np.minimum(one, other) <= 12) & (np.maximum(one, other) <= 31) & (one * other > 0)
+        fits |= is_day & (year >= 1800) & (year < 2100)
+    return bool(np.mean(fits & (known % 1 == 0)) > 0.9)
 
 
 def declared_days(codes: Sequence[str]) -> list[int]:
@@ -137,7 +141,8 @@ def _proven_order(table: Table, column: str, dates: Labels) -> str | None:
 def _date(word: str, order: str | None) -> date | None:
     """Read a date. A two-digit year needs an `order`: 01/02/03 could be any of three days."""
     parts = re.findall(r"[0-9]+|[^\W0-9]+", word.lower())
-    if len(parts) == 1 and len(word) == 8:
+    if word.isdigit() and len(word) in (7, 8):
+        word = word.zfill(8)
         cuts = (2, 4) if order in ("dmy", "mdy") and not _date(word, "ymd") else (4, 6)
         parts = [word[: cuts[0]], word[cuts[0] : cuts[1]], word[cuts[1] :]]
     if len(parts) != 3:

@@ -11,6 +11,7 @@ from dlong.core.cohort import INTERCEPT
 from dlong.core.errors import InputError
 from dlong.io.phenotypes.categories import Category
 from dlong.io.phenotypes.terms import Factor, Term, Variable
+from dlong.io.phenotypes.threads import map_on_threads
 from dlong.options.phenotypes import MAX_TERMS
 
 MAX_CELLS = 2_000_000_000
@@ -150,15 +151,22 @@ def _assemble(columns: Sequence[_Column], n_visits: int) -> tuple[np.ndarray, np
     sample = np.sort(_block(columns, slice(0, n_visits, max(1, n_visits // 101))), axis=1)
     typical = sample[:, [sample.shape[1] // 2]]
     typical[0] = 0.0
-    X, gram = np.empty((n_visits, len(columns))), np.zeros((len(columns), len(columns)))
+    X = np.empty((n_visits, len(columns)))
     step = max(1024, _BLOCK_CELLS // len(columns))
-    for start in range(0, n_visits, step):
-        rows = slice(start, min(start + step, n_visits))
-        block = _block(columns, rows)
-        X[rows] = block.T
-        block -= typical
-        gram += block @ block.T
-    return X, gram
+
+    def fill(starts: np.ndarray) -> np.ndarray:
+        gram = np.zeros((len(columns), len(columns)))
+        for start in starts:
+            rows = slice(start, min(start + step, n_visits))
+            block = _block(columns, rows)
+            X[rows] = block.T
+            block -= typical
+            gram += block @ block.T
+        return gram
+
+    # The shares are fixed, so that the number of threads cannot change the rounding.
+    shares = np.array_split(np.arange(0, n_visits, step), 4)
+    return X, np.sum(map_on_threads(fill, shares), axis=0)
 
 
 def _redundant(gram: np.ndarray, example: np.ndarray) -> dict[int, str]:

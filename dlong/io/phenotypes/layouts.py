@@ -10,11 +10,13 @@ import pyarrow.compute as pc
 from dlong.core.errors import InputError
 from dlong.io.phenotypes.people import FID, IID
 from dlong.io.tables import Column, Sheet, Table, open_table
-from dlong.io.tables.cells import MISSING, are_numbers
+from dlong.io.tables.cells import are_numbers
 from dlong.io.tables.header import folded
 from dlong.io.tables.sources import File, is_path
 from dlong.options.base import Source
 from dlong.options.phenotypes import PhenotypeOptions
+
+VISIT = "\0visit"
 
 _PEDIGREE = ("", "fid", "iid", "sid", "pat", "mat")
 
@@ -48,61 +50,54 @@ def open_layout(
 ) -> Layout:
     """Open a table of people. Without a header it is PLINK's, with columns ``<unnamed>1``, ..."""
     file = File(source, storage_options) if is_path(source) else source
-    is_paired = len(options.id) == 2
     # A covariate file written by PLINK says IID, whatever the phenotypes call it.
-    aliases = ("IID",) if source is not options.pheno else ()
-    individual = Column(options.id[-1], aliases, option="--id")
-    family = Column(options.id[0], ("FID",) if aliases else (), option="--id")
+    is_main = source is options.pheno
+    individual = Column(options.id[-1], () if is_main else ("IID",), option="--id")
+    family = Column(options.id[0], () if is_main else ("FID",), option="--id")
     sheet = open_table(file, [individual, *(Column(name, required=False) for name in expected)])
     position = sheet.find(individual)
-    if position is None and options.wide and not is_paired and not _lacks_header(sheet, options):
+    if position is None and options.wide and not options.has_paired_ids:
         position = 0
-    if position is None and unnamed and is_path(source) and _lacks_header(sheet, options):
+    elif position is None and unnamed and is_path(source) and _starts_with_data(sheet):
         sheet = open_table(file, has_header=False)
         sheet.header = ("#FID", "IID", *(f"{unnamed}{i}" for i in range(1, len(sheet.header) - 1)))
         position, family = 1, Column("FID")
-    if position is None:
+    elif position is None:
         raise sheet.lacks(individual, any(sheet.find(Column(n)) is not None for n in expected))
+
     ids = [Column(IID, position=position)]
-    if (position := sheet.find(family if is_paired else Column("FID"))) is not None:
+    if (position := sheet.find(family if options.has_paired_ids else Column("FID"))) is not None:
         ids.append(Column(FID, position=position))
-    elif is_paired:
+    elif options.has_paired_ids:
         raise sheet.lacks(family)
     if options.decimal:
         sheet.decimal = "." if options.decimal == "point" else ","
     return Layout(sheet, tuple(ids))
 
 
-def _lacks_header(sheet: Sheet, options: PhenotypeOptions) -> bool:
-    """Tell whether the first row is data. A wide table may well name its visits 1, 2, 3."""
-    cells = pa.array([cell for cell in sheet.header[2:] if cell not in MISSING], pa.string())
-    return (
-        not options.wide
-        and len(sheet.header) > 2
-        and bool(len(cells) == 0 or are_numbers(cells).any())
-    )
+def _starts_with_data(sheet: Sheet) -> bool:
+    """Tell whether the first row has a number, or the lack of one, after two IDs."""
+    cells = sheet.header[2:]
+    return "NA" in cells or bool(are_numbers(pa.array(cells, pa.string())).any())
 
 
-def read_wide(layout: Layout, name: str) -> tuple[Table, np.ndarray]:
-    """Stack the visits' columns into one, called `name`. Also return each row's visit number."""
+def read_wide(layout: Layout, name: str) -> Table:
+    """Stack the visits' columns into one, called `name`, with their numbers in `VISIT`."""
     sheet = layout.sheet
     last_id = max(column.position or 0 for column in layout.ids)
-    last_named = max(
-        position for position, cell in enumerate(("", *sheet.header)) if cell or not position
-    )
-    positions = range(last_id + 1, last_named)
-    if not positions:
+    last_named = max((position for position, cell in enumerate(sheet.header) if cell), default=0)
+    keys = {str(position): position for position in range(last_id + 1, last_named + 1)}
+    if not keys:
         raise InputError(f"{sheet.name} has no columns of visits after its IDs.")
-    wide = layout.read([Column(str(p), numeric=True, position=p) for p in positions])
-    visits = [wide.columns[str(p)] for p in positions]
+    wide = layout.read([Column(key, numeric=True, position=p) for key, p in keys.items()])
+    visits = [wide.columns[key] for key in keys]
     if len({cells.type for cells in visits}) > 1:
-        visits = [_as_text(wide, str(p)) for p in positions]
-    columns = {c.name: _stacked([wide.columns[c.name]] * len(visits)) for c in layout.ids}
+        visits = [_as_text(wide, key) for key in keys]
+    columns = {c.name: _stacked([wide.columns[c.name]] * len(keys)) for c in layout.ids}
+    columns[name] = _stacked(visits)
+    columns[VISIT] = pa.chunked_array([np.repeat(np.arange(1, len(keys) + 1), len(wide))])
     records = np.arange(len(wide)) if wide.records is None else wide.records
-    table = replace(
-        wide, columns={**columns, name: _stacked(visits)}, records=np.tile(records, len(visits))
-    )
-    return table, np.repeat(np.arange(1.0, len(visits) + 1), len(wide))
+    return replace(wide, columns=columns, records=np.tile(records, len(keys)))
 
 
 def _as_text(table: Table, column: str) -> pa.ChunkedArray:

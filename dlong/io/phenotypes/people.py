@@ -28,33 +28,35 @@ class People:
     families: pa.Array | None
 
 
-def identify(table: Table, is_paired: bool, account: Account) -> tuple[Table, People]:
-    """Return the rows that are about a person, and the people."""
-    individuals = table.labels(IID)
-    is_nobody = individuals.codes < 0
-    if n_blank := np.count_nonzero(is_nobody):
-        where = table.where(int(is_nobody.argmax()))
-        account.warn(f"{n_blank:,} rows have no ID and are left out. The first is {where}.")
-    if _ends_with_summary(individuals):
-        is_nobody[-1] = True
-        account.note("phenotypes", f"A last row of totals in {table.name} is left out.")
-    if is_nobody.any():
-        table = table.without(np.flatnonzero(is_nobody))
-        individuals = table.labels(IID)
+def rows_of_people(table: Table, account: Account) -> Table:
+    """Leave out the rows that have no ID, and a last row of totals."""
+    if len(blank := table.blank_rows(IID)):
+        where = table.where(blank[0])
+        account.warn(f"{len(blank):,} rows have no ID and are left out. The first is {where}.")
+        table = table.without(blank)
     if not len(table):
         raise InputError(f"{table.name} has no rows with an ID below its header.")
-    if FID not in table:
-        return table, People(individuals.levels, individuals.codes, individuals.levels, None)
-    families = table.labels(FID)
-    return table, (_pairs if is_paired else _individuals)(table, families, individuals)
+    if _ends_with_summary(table):
+        account.note("phenotypes", f"A last row of totals in {table.name} is left out.")
+        return table.without(np.array([len(table) - 1]))
+    return table
 
 
-def _ends_with_summary(individuals: Labels) -> bool:
-    codes = individuals.codes
-    if len(codes) < 2 or codes[-1] < 0:
+def _ends_with_summary(table: Table) -> bool:
+    if len(table) < 2 or table.cell(len(table) - 1, IID).lower().rstrip(":") not in _SUMMARY_ROWS:
         return False
-    word = individuals.levels[codes[-1]].as_py().lower().rstrip(":")
-    return word in _SUMMARY_ROWS and codes[-1] not in codes[:-1]
+    codes = table.labels(IID).codes
+    return codes[-1] not in codes[:-1]
+
+
+def identify(table: Table, is_paired: bool) -> People:
+    individuals = table.labels(IID)
+    if individuals.codes.min() < 0:
+        where = table.where(int(individuals.codes.argmin()))
+        raise InputError(f"{where}: the ID has only invisible characters. Correct it.")
+    if FID not in table:
+        return People(individuals.levels, individuals.codes, individuals.levels, None)
+    return (_pairs if is_paired else _individuals)(table, table.labels(FID), individuals)
 
 
 def _family_names(families: Labels, codes: np.ndarray) -> pa.Array:

@@ -11,7 +11,12 @@ import pyarrow.compute as pc
 from dlong.core.account import Account
 from dlong.core.errors import InputError
 from dlong.io.phenotypes import dates
-from dlong.io.phenotypes.categories import Category, with_one_spelling, without_decimals
+from dlong.io.phenotypes.categories import (
+    Category,
+    are_measurements,
+    with_one_spelling,
+    without_decimals,
+)
 from dlong.io.phenotypes.codes import codes_for, numeric_codes, undeclared_code
 from dlong.io.tables import Labels, Table
 from dlong.io.tables.cells import DAYS_A_YEAR, MISSING, are_numbers
@@ -142,9 +147,7 @@ class Values:
             return self._years(column, self._days(column, are_births=True))
         if not are_numbers(sample).all():
             labels = self._labels(column)
-            is_number = are_numbers(labels.levels)
-            share = labels.spread(is_number, False)[labels.codes >= 0].mean()
-            if share < 0.5 and np.count_nonzero(is_number) <= 20:
+            if not are_measurements(labels):
                 return self._category(column, with_one_spelling, labels)
         values = self.numbers(column, f" If its values are labels, give --categorical {column}.")
         return self._known_sex(column, values) if folded(column) == "sex" else values
@@ -174,7 +177,7 @@ class Values:
 
     def times(self, column: str) -> np.ndarray:
         """Return numbers as they are, and dates as years since 2000."""
-        needs_dates = self.options.birth_date is not None or self.options.date_format is not None
+        needs_dates = self.options.birth_date is not None or self.options.date_order == "excel"
         if dates.are_dates(self._sample(column)) or needs_dates:
             return self._years(column, self._days(column, are_births=False))
         values = self.numbers(column)
@@ -221,6 +224,6 @@ class Values:
         if self.options.date_order == "excel":
             return values + _EXCEL_ZERO
         raise InputError(
-            f"{self.table.name}, column {column!r}: --birth-date and --date-format need dates or "
-            "calendar years, not other numbers. For serial numbers, give --date-format excel."
+            f"{self.table.name}, column {column!r}: an age needs dates or calendar years, "
+            "not other numbers. For serial numbers, give --date-format excel."
         )

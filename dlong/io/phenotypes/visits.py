@@ -48,7 +48,7 @@ class VisitChooser:
         self._losses = {} if samples is None else self._join_genotypes(samples)
         if rows.in_covariate_file is not None:
             self._losses["not in the covariate file"] = ~rows.in_covariate_file[self._person]
-        self._losses[f"without {rows.time_name}"] = np.isnan(rows.time)
+        self._losses[f"without {rows.plan.time_name}"] = np.isnan(rows.time)
 
         order = by_person_and_time(self._person, rows.time)
         self._order = order[~np.isnan(rows.time[order])]
@@ -67,7 +67,7 @@ class VisitChooser:
                 self._losses[f"without {name}"] = is_lacking
 
     def _join_genotypes(self, samples: pd.DataFrame) -> dict[str, np.ndarray]:
-        rows, is_paired = self._rows, len(self._options.id) == 2
+        rows, is_paired = self._rows, self._options.has_paired_ids
         found = genotype_rows(rows.people, is_paired, samples, rows.table.name, self._account)
         is_kept = samples["kept"].to_numpy(bool)
         n_unmatched = np.count_nonzero(is_kept) - np.count_nonzero(is_kept[found[found >= 0]])
@@ -123,7 +123,7 @@ class VisitChooser:
 
     def _count_ties(self, rows: np.ndarray, tally: "_Tally") -> None:
         is_tied = equals_previous(rows, [self._rows.time, self._person])
-        if is_tied.any() and not self._rows.has_time:
+        if is_tied.any() and not self._rows.plan.has_time:
             table = self._rows.table
             raise InputError(
                 f"{table.where(rows[is_tied.argmax()])}: this person has several rows, but there "

@@ -5,8 +5,10 @@ import io
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
@@ -67,6 +69,7 @@ class DelimitedSheet(Sheet):
         self._sample = [row for row in rows if len(row) == self._width]
         self._is_quoted = any('"' in line for line in lines)
         self._has_spare_column = False
+        self._last_line_if_even = 0
         self.header = tuple(self._fitted(names) if has_header else [""] * self._width)
 
     def _first_lines(self, stream: Iterable[str]) -> list[str]:
@@ -121,6 +124,7 @@ class DelimitedSheet(Sheet):
         mark = "," if self.decimal in (",", DOUBTFUL) else "."
         floats = {p: mark for p, sample in samples.items() if _are_floats(sample, mark)}
         table = self._read_somehow(numeric, floats)
+        self._last_line_if_even = self._first_line + len(table) - 1
         self._check_last_column(table[str(self._width - 1)])
         return [table[str(position)] for position in numeric]
 
@@ -219,7 +223,20 @@ class DelimitedSheet(Sheet):
                 )
         return InputError(f"{self.name} is not a table in one encoding. Save it as UTF-8 text.")
 
+    @cached_property
+    def _has_a_line_a_record(self) -> bool:
+        """Count the lines, which is far quicker than parsing them."""
+        n_breaks, block = 0, b""
+        with self._file.stream() as stream:
+            while following := stream.read(HEAD_BYTES):
+                block = following
+                n_breaks += np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+        last_line = n_breaks - block[len(block.rstrip(b"\r\n")) :].count(b"\n") + 1
+        return self._file.encoding != "utf_16" and last_line == self._last_line_if_even
+
     def place(self, record: int) -> str:
+        if self._first_line and self._has_a_line_a_record:
+            return f"line {self._first_line + record}"
         line, _ = next(islice(self._data_records(), record, None), (None, None))
         return f"line {line}" if line else f"data row {record + 1}"
 

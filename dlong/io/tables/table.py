@@ -95,17 +95,19 @@ class Sheet(ABC):
 
 
 def _empty_rows(columns: Sequence[pa.ChunkedArray]) -> np.ndarray:
-    rows = np.arange(len(columns[0]) if columns else 0)
-    for cells in columns:
-        if not len(rows):
-            break
-        cells = cells if len(rows) == len(cells) else cells.take(rows)
-        is_empty = cells.is_null()
-        if pa.types.is_binary(cells.type) or pa.types.is_string(cells.type):
-            trimmed = pc.ascii_trim_whitespace(unchecked_text(cells))
-            is_empty = pc.equal(trimmed, "").fill_null(True)
-        rows = rows[is_empty.to_numpy()]
-    return rows
+    """Find the rows that are empty in every column. The first column usually settles it."""
+    if not columns:
+        return np.empty(0, np.int64)
+    cells, *others = columns
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.cast(cells.type.value_type)
+    is_empty = cells.is_null(nan_is_null=True)
+    if pa.types.is_binary(cells.type) or pa.types.is_string(cells.type):
+        is_empty = pc.equal(pc.ascii_trim_whitespace(unchecked_text(cells)), "").fill_null(True)
+    rows = np.flatnonzero(is_empty.to_numpy())
+    if not len(rows) or not others:
+        return rows
+    return rows[_empty_rows([cells.filter(is_empty) for cells in others])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,10 +146,15 @@ class Table:
     def error(self, row: int, column: str, problem: str) -> InputError:
         return InputError(f"{self.where(row)}, column {column!r}: {problem}")
 
+    def cell(self, row: int, column: str) -> str:
+        return "".join(to_labels(self.columns[column][row : row + 1], self.name).levels.to_pylist())
+
     def quote(self, row: int, column: str) -> str:
         """Show a cell in a message. Never use it on a column of IDs."""
-        levels = to_labels(self.columns[column].slice(int(row), 1), self.name).levels
-        return repr("".join(levels.to_pylist())[:40])
+        return repr(self.cell(int(row), column)[:40])
+
+    def blank_rows(self, column: str) -> np.ndarray:
+        return _empty_rows([self.columns[column]])
 
     def is_numeric(self, column: str) -> bool:
         """Tell whether the cells are numbers already, with no text among them."""
@@ -160,12 +167,11 @@ class Table:
     def sample(self, column: str, missing: Collection[str]) -> pa.Array:
         """Return the distinct words of some cells that have a value, to tell what kind they are."""
         cells = self.columns[column]
-        for step in (max(1, len(cells) // 200), 1):
-            some = cells.take(np.arange(0, len(cells), step)) if step > 1 else cells
-            words = to_labels(some, self.name).without(missing).levels
-            if len(words):
-                break
-        return words
+        # Slices, because taking scattered rows would first join all the chunks.
+        runs = (cells[start : start + 20] for start in range(0, len(cells), len(cells) // 10 + 20))
+        some = pa.chunked_array([chunk for run in runs for chunk in run.chunks], cells.type)
+        words = to_labels(some, self.name).without(missing).levels
+        return words if len(words) else self.labels(column).without(missing).levels
 
     def labels(self, column: str) -> Labels:
         return to_labels(self.columns[column], self.name)

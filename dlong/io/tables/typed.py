@@ -125,10 +125,18 @@ def _worksheets(file: File) -> Iterator[tuple[str, list[list[Any]]]]:
 
     with file.stream() as stream:
         content = io.BytesIO(stream.read())
+    # The library does not read them from OpenDocument files.
+    has_merged_cells = b"opendocument" not in file.head[:100]
     try:
         workbook = CalamineWorkbook.from_filelike(content)
         for title in workbook.sheet_names:
-            yield title, workbook.get_sheet_by_name(title).to_python(skip_empty_area=False)
+            sheet = workbook.get_sheet_by_name(title, load_merged_cells=has_merged_cells)
+            rows = sheet.to_python(skip_empty_area=False)
+            # An ID that is merged over a person's rows is stored in the first alone.
+            for (top, left), (bottom, _) in sheet.merged_cell_ranges if has_merged_cells else ():
+                for row in rows[top + 1 : bottom + 1]:
+                    row[left : left + 1] = rows[top][left : left + 1]
+            yield title, rows
     except CalamineError:
         raise InputError(
             f"{file.name} is not a workbook that can be read. Unpack it if it is a zip archive; "
