@@ -49,9 +49,6 @@ class GroupReader:
     def __init__(self, location: Location, manifest: Mapping[str, Mapping[str, Any]]) -> None:
         self.location, self.manifest = location, manifest
 
-    def __contains__(self, path: str) -> bool:
-        return path in self.manifest
-
     def __getitem__(self, path: str) -> np.ndarray:
         entry = self.manifest[path]
         if np.dtype(entry["dtype"]).hasobject:

@@ -198,7 +198,7 @@ def _read_model(root: Location, entry: dict[str, Any]) -> NullModel:
         path: _read_scores(group, path, chroms) for path, chroms in facts["chromosomes"].items()
     }
     kinship = None
-    if "kinship/diagonal" in group:
+    if "kinship/diagonal" in group.manifest:
         parts = ("first", "second", "relationship", "diagonal")
         kinship = Kinship(*(group[f"kinship/{part}"] for part in parts))
     return NullModel(
@@ -227,14 +227,14 @@ def _read_cohort(group: GroupReader, facts: dict[str, Any]) -> Cohort:
         time=group["cohort/time"],
         y=group["cohort/y"],
         X=X,
-        exam=group["cohort/exam"] if "cohort/exam" in group else None,
+        exam=group["cohort/exam"] if "cohort/exam" in group.manifest else None,
         **_with_tuples({name: facts[name] for name in COHORT_FACTS}),
     )
 
 
 def _read_scores(group: GroupReader, path: str, chromosomes: list[dict[str, Any]]) -> PersonScores:
     related = None
-    if f"{path}/related/offsets" in group:
+    if f"{path}/related/offsets" in group.manifest:
         parts = ("offsets", "person", "value")
         related = RelatedPairs(*(group[f"{path}/related/{part}"] for part in parts))
     updates = {}
@@ -248,6 +248,6 @@ def _read_scores(group: GroupReader, path: str, chromosomes: list[dict[str, Any]
 
 
 def _read_strata(group: GroupReader, path: str) -> ScoreStrata | None:
-    if f"{path}/stratum" not in group:
+    if f"{path}/stratum" not in group.manifest:
         return None
     return ScoreStrata(group[f"{path}/residual"], group[f"{path}/stratum"])

@@ -1,9 +1,12 @@
 """Scores from one value a person, as a cross-sectional study would analyse the trait."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from dlong.core.cohort import Cohort
 from dlong.core.null_model import NullModel, PersonScores
+from dlong.null.binomial_strata import score_strata
 from dlong.null.checks import check_residual, check_size
 from dlong.null.design import Design
 from dlong.null.families import Families
@@ -42,4 +45,7 @@ def _scores_of_means(model: NullModel, cohort: Cohort) -> PersonScores:
         else:
             variance = residual @ residual / (n - design.n_terms)
             scores = rescaled(PersonScores(residual, np.ones(n), F), variance)
+        if model.family == "binomial":
+            features = np.column_stack([design.static, np.log(model.cohort.visits)])
+            return replace(scores, strata=score_strata(scores.u, features))
         return normal_scores(scores, model.cohort.visits, design.static) if rank else scores

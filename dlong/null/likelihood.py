@@ -87,13 +87,17 @@ class Likelihood:
         columns[:, self.n_effects : -1] = design.varying
         columns[:, -1] = residual / self.y_scale
 
-        self.gap = gaps(cohort)
-        moves = self.gap[(self.gap > 0) & np.isfinite(self.gap)]
+        self._rows = np.empty((cohort.n_people, design.n_terms + 1))
+        gap = gaps(cohort)
+        is_move = (gap > 0) & np.isfinite(gap)
+        self.moves = moves = gap[is_move]
+        self.spans = cohort.person_sums(np.where(is_move, gap, 0))
+        self.typical_lag = float(np.average(self.spans, weights=cohort.visits)) / 3 or 1.0
         # Outside these rates, phi^gap is 1 or 0 to every digit that matters.
         self.log_rates = np.log([1e-9, 40 / moves.min()]) if len(moves) else np.zeros(2)
         self.log_rates[0] -= np.log(self.time_scale)
         # Finite differences return to the same few rates and noises.
-        fade = lru_cache(3)(partial(_fade, self.gap))
+        fade = lru_cache(3)(partial(_fade, gap))
         offsets = np.array(cohort.offsets, np.int64)
         n_effects = self.n_effects
         self._filtered = lru_cache(6)(
@@ -134,7 +138,7 @@ class Likelihood:
         # Between people, the problem has one row for each. Static columns have nothing else.
         root_d, s = np.sqrt(sums[0, 0]), self.design.static.shape[1]
         varying = sums[0, k:] / root_d
-        rows = np.empty((len(root_d), s + len(varying)))
+        rows = self._rows
         np.multiply(self.design.static, root_d[:, None], out=rows[:, :s])
         rows[:, s:] = varying.T
         if self.families and parts.genetic:

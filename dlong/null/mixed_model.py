@@ -7,11 +7,12 @@ import numpy as np
 from scipy import linalg
 
 from dlong.core.null_model import Estimates
+from dlong.null.descent import free_coordinates
 from dlong.null.design import Design
 from dlong.null.families import Families
-from dlong.null.likelihood import OWN_SLOPE, Likelihood, Solution
+from dlong.null.likelihood import INTERCEPT, OWN_SLOPE, Likelihood, Solution
 from dlong.null.newton import Minimum
-from dlong.null.search import find_optimum, free_coordinates, is_unbounded, lacks_within_variance
+from dlong.null.search import find_optimum, is_unbounded, lacks_within_variance
 from dlong.null.structures import COMPARED, Structure, VisitPattern
 from dlong.options.model import ModelOptions
 
@@ -111,13 +112,22 @@ class MixedModel:
             "sigma2_g": structure.genetic,
         }
         edges = [f"{name} = 0" for name, free in fitted.items() if free and not variances[name]]
-        if variances["sigma2_slope"] and structure.own_slope and not (x[0] and x[OWN_SLOPE]):
+        if (
+            variances["sigma2_slope"]
+            and structure.own_slope
+            and not (x[INTERCEPT] and x[OWN_SLOPE])
+        ):
             edges.append("the intercept and the slope are perfectly correlated")
+        notes = list(self.reductions)
         if variances["sigma2_r"] and structure.decay:
             slowest, fastest = self.likelihood.log_rates
             log_rate = self.likelihood.components(x).log_rate
             edges += {slowest: ["phi = 1"], fastest: ["phi = 0"]}.get(log_rate, [])
-        notes = list(self.reductions)
+            if log_rate < fastest and not variances["phi"]:
+                notes.append(
+                    f"Serial correlation halves in {np.log(2) / np.exp(log_rate):.3g} units of "
+                    "time, so phi for a whole unit is too small to print."
+                )
         if edges:
             notes.append(
                 f"The optimum is on the boundary: {' and '.join(edges)}. "

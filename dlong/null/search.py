@@ -1,10 +1,10 @@
 """Find the global optimum of a likelihood, and put it exactly on any boundary that it touches."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
+from dlong.null.descent import descend, free_coordinates, rounding
 from dlong.null.design import Design
 from dlong.null.likelihood import (
     ALL_NOISE,
@@ -17,7 +17,7 @@ from dlong.null.likelihood import (
     SHARED_SLOPE,
     Likelihood,
 )
-from dlong.null.newton import Minimum, minimise
+from dlong.null.newton import Minimum
 from dlong.null.structures import Structure
 from dlong.null.visits import select_visits
 
@@ -28,38 +28,28 @@ HOPELESS = 8.0
 MAX_RATES = 12
 
 
-def free_coordinates(structure: Structure) -> np.ndarray:
-    return np.flatnonzero(
-        [
-            structure.intercept,
-            structure.slope,
-            structure.slope and structure.own_slope,
-            structure.genetic,
-            structure.serial and structure.noise,
-            structure.serial and structure.decay,
-        ]
-    )
-
-
 def find_optimum(likelihood: Likelihood, structure: Structure) -> Minimum:
     """Locate the modes in phi on a sample without its kinship, then refine them on everybody."""
     pilot, unrelated = _pilot(likelihood), replace(structure, genetic=False)
-    plain = _descend(pilot, unrelated.without_serial(), _first_guess(structure))
+    plain = descend(pilot, unrelated.without_serial(), _first_guess(structure))
     modes = _serial_modes(pilot, unrelated, plain.x) if structure.serial else []
     best = min(found.loss for found in [plain, *modes])
     starts = [_with_genetic(mode.x, structure) for mode in modes if mode.loss < best + HOPELESS]
 
     found = []
     if plain.loss < best + HOPELESS:
-        found.append(
-            _descend(likelihood, structure.without_serial(), _with_genetic(plain.x, structure))
-        )
-        if structure.serial and structure.noise and structure.decay:
-            starts += _weak_serial_start(likelihood, found[0])
-    found += [_descend(likelihood, structure, x) for x in starts]
+        start = _with_genetic(plain.x, structure)
+        found.append(descend(likelihood, structure.without_serial(), start))
+        if structure.serial:
+            starts = _weak_serial_starts(likelihood, structure, found[0], starts)
+    found += [descend(likelihood, structure, x) for x in starts]
     # The first is the simplest, so it wins a draw.
     best = min(minimum.loss for minimum in found) + _negligible(likelihood)
-    return _snap(likelihood, structure, next(m for m in found if m.loss <= best))
+    optimum = _snap(likelihood, structure, next(m for m in found if m.loss <= best))
+    if not optimum.converged:
+        # It may have been creeping towards a boundary that it has now reached.
+        optimum = _snap(likelihood, structure, descend(likelihood, structure, optimum.x))
+    return optimum
 
 
 def is_unbounded(likelihood: Likelihood, optimum: Minimum) -> bool:
@@ -74,28 +64,8 @@ def lacks_within_variance(x: np.ndarray) -> bool:
     return bool(np.abs(np.sinh(x[:NOISE])).max() > 0.999 * LARGEST_SD)
 
 
-def _descend(
-    likelihood: Likelihood, structure: Structure, x: np.ndarray, tolerance: float = 0.0
-) -> Minimum:
-    directions = partial(_directions, free_coordinates(structure))
-    return minimise(
-        likelihood.loss, x, directions, rounding=_rounding(likelihood), tolerance=tolerance
-    )
-
-
-def _directions(free: np.ndarray, x: np.ndarray) -> np.ndarray:
-    lengths = np.ones(len(x))
-    # With close visits, a small share of noise acts on a log scale.
-    lengths[NOISE] = np.clip(5 * abs(np.sin(x[NOISE])), 0.02, 1)
-    return np.diag(lengths)[free]
-
-
-def _rounding(likelihood: Likelihood) -> float:
-    return 1e-15 * (len(likelihood.y) + 100)
-
-
 def _negligible(likelihood: Likelihood) -> float:
-    return 1e-9 + 100 * _rounding(likelihood)
+    return 1e-9 + 100 * rounding(likelihood)
 
 
 def _first_guess(structure: Structure) -> np.ndarray:
@@ -139,12 +109,9 @@ def _pilot(likelihood: Likelihood) -> Likelihood:
 
 def _rate_grid(likelihood: Likelihood) -> np.ndarray:
     """Span log rates from hardly any decay over a long record to total decay over a short gap."""
-    cohort, gap = likelihood.design.cohort, likelihood.gap
-    moves = gap[(gap > 0) & np.isfinite(gap)]
-    if not len(moves):
+    if not len(moves := likelihood.moves):
         return np.zeros(1)
-    spans = cohort.time[cohort.offsets[1:] - 1] - cohort.time[cohort.offsets[:-1]]
-    low, high = np.log(0.1 / spans.max()), np.log(2 / np.quantile(moves, 0.005))
+    low, high = np.log(0.1 / likelihood.spans.max()), np.log(2 / np.quantile(moves, 0.005))
     return np.linspace(low, high, min(int(high - low) + 2, MAX_RATES))
 
 
@@ -156,24 +123,44 @@ def _serial_modes(pilot: Likelihood, structure: Structure, plain: np.ndarray) ->
         x[INTERCEPT] = np.copysign(max(abs(x[INTERCEPT]), 0.2), x[INTERCEPT]) * structure.intercept
         angle = np.arcsin(abs(np.sin(x[NOISE])))
         x[NOISE], x[LOG_RATE] = np.clip(angle, 0.1, 1.2) * structure.noise, log_rate
-        profile.append(_descend(pilot, replace(structure, decay=False), x, tolerance=0.05))
+        profile.append(descend(pilot, replace(structure, decay=False), x, tolerance=0.05))
         x = profile[-1].x.copy()
     losses = np.r_[np.inf, [point.loss for point in profile], np.inf]
     dips = np.flatnonzero((losses[1:-1] <= losses[:-2]) & (losses[1:-1] <= losses[2:]))
     modes: list[Minimum] = []
     for dip in sorted(dips, key=lambda dip: profile[dip].loss)[:3]:
-        mode = _descend(pilot, structure, profile[dip].x, tolerance=1e-5)
+        mode = descend(pilot, structure, profile[dip].x, tolerance=1e-5)
         if all(abs(mode.loss - other.loss) > 1e-3 for other in modes):
             modes.append(mode)
     return modes or profile[:1]
 
 
-def _weak_serial_start(likelihood: Likelihood, plain: Minimum) -> list[np.ndarray]:
-    """Try a trace of serial correlation at each rate, which a pilot can be too small to see."""
-    angle = ALL_NOISE - min(2 * len(likelihood.y) ** -0.25, 0.3) / 2
-    trials = [np.r_[plain.x[:NOISE], angle, log_rate] for log_rate in _rate_grid(likelihood)]
-    losses = [likelihood.loss(x) for x in trials]
-    return [trials[np.argmin(losses)]] if min(losses) < plain.loss else []
+def _weak_serial_starts(
+    likelihood: Likelihood, structure: Structure, plain: Minimum, modes: list[np.ndarray]
+) -> list[np.ndarray]:
+    """Find where to seek serial correlation that is too weak to show in the profile.
+
+    At each rate, a parabola in the serial share of W goes through 0 and two trial shares.
+    """
+    if len(likelihood.y) > 5 * PILOT_VISITS and structure.noise:
+        # Following the pilot's chance modes on all the data would take most of the fit's time.
+        modes = [x for x in modes if likelihood.loss(x) < plain.loss]
+    if not (structure.noise and structure.decay):
+        return modes
+
+    def point(share: float, log_rate: float) -> np.ndarray:
+        return np.r_[plain.x[:NOISE], np.arccos(np.sqrt(share)), log_rate]
+
+    trial, best_gain, best = 1e-3, 0.0, []
+    for log_rate in _rate_grid(likelihood):
+        once = likelihood.loss(point(trial / 100, log_rate)) - plain.loss
+        if (slope := once / (trial / 100)) >= 0:
+            continue
+        rise = likelihood.loss(point(trial, log_rate)) - plain.loss - slope * trial
+        share = min(-slope * trial**2 / (2 * rise), 0.5) if rise > 0 else 0.5
+        if (gain := -slope * share / 2) > best_gain:
+            best_gain, best = gain, [point(share, log_rate)]
+    return modes + best
 
 
 def _with_largest_sd(x: np.ndarray, largest: float) -> np.ndarray:

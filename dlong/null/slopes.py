@@ -28,8 +28,7 @@ def slope_scores(model: MixedModel, level: PersonScores, rank: bool) -> PersonSc
     sums = model.solution.sums
     c = sums[0, 1] / sums[0, 0]
     a = sums[1, 1] - c * sums[0, 1]
-    moved = design.cohort.person_sums((likelihood.gap > 0) & np.isfinite(likelihood.gap)) > 0
-    sloped = moved & (a > CANCELLED * sums[1, 1])
+    sloped = (likelihood.spans > 0) & (a > CANCELLED * sums[1, 1])
     if not sloped.any():
         return None
     a = np.where(sloped, a, 0) * likelihood.time_scale**2 / model.scale
