@@ -27,7 +27,8 @@ _CAPTIONS = {
         "Checks of the null model, as means of groups of people. The variogram shows how a "
         "person's visits grow apart with time: "
         "the line should follow the points. Residuals should centre on zero with an even spread. "
-        "If they curve, add a spline with --formula; if only the line is off, try --covariance auto."
+        "If they curve, add a spline with --formula; if only the line is off, try "
+        "--covariance auto."
     ),
     "binomial": (
         "The proportion of cases in groups of people, with 95% intervals. Risk is predicted from "
