@@ -16,11 +16,11 @@ class GenotypeFileOptions(Options):
         metavar="FILE",
         many=True,
     )
-    bgen_sample: Source | None = option(
+    bgen_sample: Source = option(
         None, "the .sample file of every BGEN (default: the one beside each)", metavar="FILE"
     )
     bgen_ref: Literal["first", "last"] | None = option(None, "which allele of a BGEN is REF")
-    sex_file: Source | None = option(
+    sex_file: Source = option(
         None, "table of IID and sex, which overrides the genotypes' own", metavar="FILE"
     )
 
@@ -29,12 +29,12 @@ class GenotypeFileOptions(Options):
 class GenotypeOptions(GenotypeFileOptions):
     """Genotypes."""
 
-    keep: Source | None = option(None, "use only these people: IID, or FID IID", metavar="FILE")
-    remove: Source | None = option(None, "leave out these people", metavar="FILE")
-    extract: Source | None = option(
+    keep: Source = option(None, "use only these people: IID, or FID IID", metavar="FILE")
+    remove: Source = option(None, "leave out these people", metavar="FILE")
+    extract: Source = option(
         None, "use only these variants: ID, or chrom:pos:ref:alt", metavar="FILE"
     )
-    exclude: Source | None = option(None, "leave out these variants", metavar="FILE")
+    exclude: Source = option(None, "leave out these variants", metavar="FILE")
     allow_filter: tuple[str, ...] = option(
         (), "FILTER values to accept besides PASS and '.', or 'all'", metavar="A,B"
     )

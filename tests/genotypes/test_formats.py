@@ -1,7 +1,6 @@
 """The same genotypes give the same doses in every format, and PLINK 2's allele counts."""
 
 import gzip
-import io
 
 import numpy as np
 import pandas as pd
@@ -160,6 +159,11 @@ def test_dosages_come_first_and_calls_stand_in(tmp_path):
         assert_array_equal(doses(geno, hard_calls=True), [[0, 1, 2], [1, 0, NAN], [1, 0, NAN]])
 
 
+def test_a_lone_dot_leaves_a_diploid_dosage_as_it_is(tmp_path):
+    vcf = write_vcf(tmp_path / "dot.vcf", "1 1 . A C . .:0.5 0/1:1", fields="GT:DS")
+    assert_array_equal(doses(vcf), [[0.5, 1]])
+
+
 def test_dosages_alone(tmp_path):
     vcf = write_vcf(tmp_path / "ds.vcf", "1 1 . A C . 0.25 . 2", "1 2 . A C . 0 1 1.5", fields="DS")
     run("plink2", "--vcf", vcf, "dosage=DS", "--make-pgen", "--out", tmp_path / "p")
@@ -225,7 +229,7 @@ def test_allele_counts_equal_plink2(public_data, tmp_path, name, flags):
         )
         arguments += ["--update-sex", tmp_path / "sex", "--split-par", "b37", "--make-pgen"]
     run("plink2", *arguments, "--nonfounders", "--freq", "counts", "--out", tmp_path / "p")
-    table = pd.read_csv(io.BytesIO((tmp_path / "p.acount").read_bytes()), sep="\t", dtype=str)
+    table = pd.read_csv(tmp_path / "p.acount", sep="\t", dtype=str)
     counts = table["ALT_CTS"].str.split(",").explode().astype(float)
     total = table["OBS_CT"].astype(float)[counts.index].to_numpy()
     expected = np.minimum(counts.to_numpy(), total - counts.to_numpy())

@@ -4,12 +4,21 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from dlong.core.errors import InputError
-from dlong.engine.executor import LocalExecutor
+from dlong.engine.executor import LocalExecutor, open_executor
 from dlong.io.genotypes import layout, staging
 from dlong.io.locking import exclusive
 from dlong.io.storage import Location
+from dlong.options.cluster import ClusterOptions
 from dlong.options.genotypes import GenotypeOptions
-from tests.genotypes.files import doses, imported, opened, random_doses, write_plink, write_vcf
+from tests.genotypes.files import (
+    doses,
+    doses_of,
+    imported,
+    opened,
+    random_doses,
+    write_plink,
+    write_vcf,
+)
 
 VALUES = random_doses(45, 9)
 
@@ -113,6 +122,20 @@ def test_two_imports_cannot_write_one_store(bed, tmp_path):
     staging.begin(options, out, ())
     with pytest.raises(InputError, match="Another import"):
         earlier.writer.write_bands([0])
+
+
+def test_import_on_a_cluster(bed, tmp_path):
+    from distributed import Client
+
+    loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    loopback["worker_dashboard_address"] = "127.0.0.1:0"
+    with (
+        Client(n_workers=2, threads_per_worker=1, processes=False, **loopback),
+        open_executor(ClusterOptions(quiet=True)) as executor,
+    ):
+        assert not isinstance(executor, LocalExecutor)
+        store = imported(bed, tmp_path / "store", executor)
+        assert_array_equal(doses_of(executor.call(opened, store)), VALUES)
 
 
 def test_interrupted_indexing_leaves_a_usable_store(bed, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+from pathlib import Path
 
 import dask
 import numpy as np
@@ -50,6 +51,7 @@ def load(store):
 
 
 def test_a_copy_is_read_from_its_index(store):
+    (store / "call_genotype/0/.DS_Store").write_text("left by a file browser")
     genotypes, rows = pickle.loads(pickle.dumps(opened(store))), [0, 15, 16, 49, 50, 129]
     assert_array_equal(doses_of(genotypes), VALUES)
     assert_array_equal(doses_of(genotypes, rows), VALUES[rows])
@@ -130,6 +132,15 @@ def test_changes_that_keep_every_size_are_caught_when_read(store):
         assert opened(store).identity != genotypes.identity
         with pytest.raises(InputError, match=message):
             doses(store)
+
+
+def test_a_store_of_format_version_1_stays_readable(tmp_path):
+    """The archive was imported beside zarr 2.18, from `SITES` and one record with dosages."""
+    shutil.unpack_archive(Path(__file__).with_name("store_version_1.zip"), tmp_path)
+    expected = [*SITE_DOSES, [0.25, 1, 2, np.nan, 0]]
+    assert opened(tmp_path).entries is not None
+    assert_array_equal(doses(tmp_path), expected)
+    assert_array_equal(doses(load(tmp_path)), expected)
 
 
 def test_a_newer_index_is_refused(store):

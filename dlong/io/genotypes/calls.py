@@ -36,7 +36,7 @@ class Calls:
         bool, shape (records, samples).
     dosage
         float32, shape (records, samples, ALT alleles). From 0 to 1 for a haploid call, and NaN
-        where there is none: the call then stands in.
+        or negative where there is none: the call then stands in.
     haploid
         bool, shape (records, samples), for formats that give ploidy but no calls.
     """
@@ -76,7 +76,7 @@ class Calls:
                 yield Carriers.from_dense(self._doses(self.dosage, *wanted))
 
     def _packed(self, record: np.ndarray, allele: np.ndarray, halves: HalfCalls) -> np.ndarray:
-        calls = np.require(self.genotype, np.int8, "CW").reshape(len(self), -1)
+        calls = np.require(self.genotype, np.int8, ["C", "W"]).reshape(len(self), -1)
         return pack_calls(calls, record, allele.astype(np.int8), halves.is_haploid, halves.kind)
 
     def _doses(
@@ -84,7 +84,9 @@ class Calls:
     ) -> np.ndarray:
         doses = dosage[record, :, allele - 1]
         if self.genotype is not None:
-            doses[self.genotype[record, :, 1] == PADDING] *= 2
+            # A lone "." is also how some programs write a missing diploid call.
+            is_single = (self.genotype[record, :, 0] >= 0) | halves.is_haploid[halves.kind]
+            doses[is_single & (self.genotype[record, :, 1] == PADDING)] *= 2
         elif self.haploid is not None:
             doses[self.haploid[record]] *= 2
         if (doses > MAX_DOSE).any():
@@ -122,6 +124,9 @@ def hard_calls(dosage: np.ndarray, haploid: np.ndarray | None) -> np.ndarray:
             has = counts[..., allele] >= copy
             genotype[..., 0][has] = genotype[..., 1][has]
             genotype[..., 1][has] = allele + 1
+    if haploid is not None:
+        # Only a called allele shows that the dosage beside it is on the haploid scale.
+        sure |= haploid & given[..., 0]
     genotype[~sure] = NOT_CALLED
     if haploid is not None:
         genotype[..., 0][haploid] = genotype[..., 1][haploid]

@@ -1,6 +1,7 @@
 """The arrays of a store that `dlong import` writes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,15 @@ from dlong.io.storage import Location
 # A task holds a band of calls in memory.
 BAND_BYTES = 320_000_000
 BAND_SIZES = (10_000, 5000, 2000, 1000, 500, 250, 100, 50, 20, 10, 5, 2, 1)
-USUAL_BAND, CHUNK_CALLS, TEXT_CHUNK = 1000, 10_000_000, 10_000
+USUAL_BAND, CHUNK_CALLS = 1000, 10_000_000
 CALL_ARRAYS = ("call_genotype", "call_genotype_mask", "call_genotype_phased", "call_DS")
 ARRAYS = (*CALL_ARRAYS, *vcz.REQUIRED, *vcz.OPTIONAL, "variant_id_mask")
 ROOT_FILES = (".zgroup", ".zmetadata", ".zattrs")
 # Without shuffling, long runs of reference calls compress at several GB/s.
 CALL_COMPRESSOR = zarr2.blosc(1, 0, 1 << 20)
 NUMBER_COMPRESSOR = zarr2.blosc(1, 1, 1 << 20)
-# VCF Zarr's NaNs for a missing value and for padding.
-FLOAT_MISSING, FLOAT_PADDING = np.array([0x7F800001, 0x7F800002], np.uint32).view(np.float32)
+# VCF Zarr's NaN for a missing value.
+FLOAT_MISSING = np.array(0x7F800001, np.uint32).view(np.float32)
 DIMENSIONS = {
     "call_genotype": ["variants", "samples", "ploidy"],
     "call_genotype_mask": ["variants", "samples", "ploidy"],
@@ -40,6 +41,28 @@ class Layout:
 
     calls: dict[str, zarr2.Array]
     metadata: dict[str, Any]
+
+    @property
+    def tiles(self) -> list[slice]:
+        """The samples of each chunk of a band."""
+        array = self.calls["call_genotype"]
+        return [slice(at, at + array.chunks[1]) for at in range(0, array.shape[1], array.chunks[1])]
+
+    @cached_property
+    def _unphased(self) -> bytes:
+        array = self.calls["call_genotype_phased"]
+        return array.encode(np.zeros(array.chunks, bool))
+
+    def encode(self, parts: list[dict[str, np.ndarray]]) -> dict[str, bytes]:
+        """Make one chunk of each array from the `Piece.arrays` of a band's pieces."""
+        encoded = {"call_genotype_phased": self._unphased}
+        for name, array in self.calls.items():
+            if name in ("call_genotype", "call_DS") or any(name in part for part in parts):
+                chunk = _stacked(array, name, parts)
+                encoded[name] = array.encode(chunk)
+                if name == "call_genotype":
+                    encoded[f"{name}_mask"] = self.calls[f"{name}_mask"].encode(chunk < 0)
+        return encoded
 
 
 def lay_out(out: Location, sources: Sources) -> Layout:
@@ -148,8 +171,7 @@ def _variant_values(variants: pd.DataFrame) -> dict[str, np.ndarray]:
     }
 
 
-def chunk_of(array: zarr2.Array, name: str, parts: list[dict[str, np.ndarray]]) -> np.ndarray:
-    """Stack pieces' `Piece.arrays` into one whole chunk of the array of this name."""
+def _stacked(array: zarr2.Array, name: str, parts: list[dict[str, np.ndarray]]) -> np.ndarray:
     whole = parts[0].get(name)
     if whole is not None and whole.shape == array.chunks and name != "call_DS":
         return np.ascontiguousarray(whole)

@@ -8,7 +8,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from dlong.core.carriers import Carriers
 from dlong.core.jit import kernel
-from dlong.io.genotypes.fileset import HalfCalls
+from dlong.io.genotypes.fileset import HalfCalls, Piece
 
 HOM_ALT, MISSING, HET, HOM_REF = range(4)
 DOSE_OF_CODE = np.array([2, np.nan, 1, 0], np.float32)
@@ -52,6 +52,14 @@ class PackedCalls:
             calls = calls.view(np.int8).reshape(len(self), -1, 2)
             return {"call_genotype": calls[:, start % 4 :][:, : stop - start]}
         return {"call_genotype": _CALLS_OF_BYTE[self.packed[:, samples // 4], samples % 4]}
+
+
+def joined(pieces: list[Piece]) -> list[Piece]:
+    """Make one piece of several if all are packed, so that a chunk is unpacked in one go."""
+    packed = [piece for piece in pieces if isinstance(piece, PackedCalls)]
+    if len(packed) < len(pieces):
+        return pieces
+    return [PackedCalls(np.concatenate([piece.packed for piece in packed]), packed[0].n_samples)]
 
 
 def packed_doses(packed: np.ndarray, n_samples: int) -> np.ndarray:
@@ -132,7 +140,7 @@ def _list(
             word = words[k]
             differ = ((word ^ usual) | ((word ^ usual) >> np.uint64(1))) & _LOW_BITS
             while differ:
-                bit = trailing_zeros(differ)
+                bit: np.uint64 = trailing_zeros(differ)  # type: ignore[call-arg]
                 sample[at] = np.uint64(32) * k + (bit >> np.uint64(1))
                 dose[at] = dose_of_code[(word >> bit) & np.uint64(3)]
                 differ &= differ - np.uint64(1)

@@ -140,7 +140,7 @@ class PgenCalls:
         for record, row in zip(records, values, strict=True):
             (reader.read_dosages if self.has_dosages else reader.read)(record, row)
         if self.has_dosages:
-            return Calls(str(self.pgen), dosage=np.where(values < 0, np.nan, values)[..., None])
+            return Calls(str(self.pgen), dosage=values[..., None])
         return PackedCalls(pack_counts(values), self.n_samples)
 
     def _multiallelic(self, reader: Any, records: list[int]) -> Piece:

@@ -101,7 +101,8 @@ def with_ploidy(
             regions = _diploid_stretches(reader, on_x, position[on_x], single_x)
         kinds[on_x[_within(position[on_x], regions)]] = PAR
         account.count("genotypes", "pseudo-autosomal variants", np.count_nonzero(kinds == PAR))
-        halved = has_dosages and _run_to_one(reader, _surely_haploid_x(variants, kinds), single_x)
+        if has_dosages and not (x_copies == 1).any():
+            halved = _run_to_one(reader, _surely_haploid_x(variants, kinds), single_x)
         if halved:
             account.note("genotypes", "Males' dosages on X run from 0 to 1, and were doubled.")
     return PloidyReader(reader, Runs.of(kinds), single_x, sex == FEMALE, halved)

@@ -1,6 +1,7 @@
 """VCF Zarr stores, with or without a carrier index."""
 
 import hashlib
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from dlong.io.genotypes.fileset import Fileset, as_index
 from dlong.io.storage import Location
 
 IMPORT_FOLDER, IMPORT_PLAN = ".dlong-import", "plan"
+CHUNK_KEY = re.compile(r"(?:c[./])?(\d+(?:[./]\d+)*)")
 # Calls of real people are never all reference over so many calls, or so many whole variants.
 IMPLAUSIBLE_CALLS, IMPLAUSIBLE_RECORDS = 10**6, 50
 
@@ -56,7 +58,7 @@ def read_store(location: Location, hard_calls: bool, account: Account) -> Store:
     values, attributes, arrays, state = read(location, small, list(chosen.values()))
     for name, array in arrays.items():
         _check_chunks(location / name, array, listings[name], account)
-        sizes = [size for key, (size, _) in listings[name].items() if not key.startswith(".")]
+        sizes = [size for key, (size, _) in listings[name].items() if CHUNK_KEY.fullmatch(key)]
         state[name] = {"array": state.get(name), "files": len(sizes), "bytes": sum(sizes)}
     versions = repr((state, attributes, [sorted(files.items()) for files in listings.values()]))
     identity = {"store": location.url, "digest": hashlib.sha256(versions.encode()).hexdigest()}
@@ -145,29 +147,24 @@ class Format3Array:
 
 def _check_chunks(location: Location, array: Any, files: dict[str, Any], account: Account) -> None:
     """Refuse an array that has lost chunks, since they would read as reference calls."""
+    if isinstance(array, zarr2.Array) and array.complete:
+        if lost := [key for key in array.keys(range(array.n_bands)) if key not in files]:
+            raise _incomplete(location, len(lost))
+        return
     shape, chunks = array.shape, array.chunks
     grid = [-(-size // chunk) for size, chunk in zip(shape, chunks, strict=True)]
     absent = np.ones(grid, bool)
-    for key in files:
-        place = key.replace(".", "/").removeprefix("c/").split("/")
-        if len(place) == len(grid) and all(map(str.isdecimal, place)):
-            absent[tuple(slice(int(at), int(at) + 1) for at in place)] = False
-    if not absent.any():
-        return
-    absent = absent.reshape(*grid[:2], -1)[..., 0] if not _is_complete(array) else absent
+    for match in filter(None, map(CHUNK_KEY.fullmatch, files)):
+        place = map(int, re.split("[./]", match[1]))
+        absent[tuple(slice(at, at + 1) for at in place)] = False
+    absent = absent.reshape(*grid[:2], -1)[..., 0]
     records, samples = (
         np.minimum(chunk, size - np.arange(0, size, chunk))
         for size, chunk in zip(shape[:2], chunks[:2], strict=True)
     )
-    if (
-        _is_complete(array)
-        or (np.outer(records, samples)[absent] >= IMPLAUSIBLE_CALLS).any()
-        or (records[absent.all(axis=1)] >= IMPLAUSIBLE_RECORDS).any()
-    ):
-        raise InputError(
-            f"{location} lacks {absent.sum():,} of its {absent.size:,} chunks, so the store is "
-            "incomplete. Copy the store again, or import the genotypes anew."
-        )
+    is_large = (np.outer(records, samples)[absent] >= IMPLAUSIBLE_CALLS).any()
+    if is_large or (records[absent.all(axis=1)] >= IMPLAUSIBLE_RECORDS).any():
+        raise _incomplete(location, absent.sum())
     if absent.any():
         account.warn(
             f"{location} lacks {absent.sum():,} small chunks of {absent.size:,}. Its writer leaves "
@@ -176,5 +173,8 @@ def _check_chunks(location: Location, array: Any, files: dict[str, Any], account
         )
 
 
-def _is_complete(array: Any) -> bool:
-    return isinstance(array, zarr2.Array) and array.complete
+def _incomplete(location: Location, n_lost: int) -> InputError:
+    return InputError(
+        f"{location} lacks {n_lost:,} of its chunks, so the store is incomplete. "
+        "Copy the store again, or import the genotypes anew."
+    )

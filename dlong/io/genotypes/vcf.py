@@ -201,8 +201,9 @@ class VcfCalls:
                 # One number for several ALT alleles does not say which it counts.
                 if values.shape[1] == n_alts[at]:
                     dosage[at, :, : n_alts[at]] = values
-        calls = (genotype, phased) if self.has_calls else (None, None)
-        return Calls(str(self.vcf), *calls, dosage if self.has_dosages else None)
+        if not self.has_calls:
+            return Calls(str(self.vcf), dosage=dosage)
+        return Calls(str(self.vcf), genotype, phased, dosage if self.has_dosages else None)
 
     def _dosages(self, record: Any) -> np.ndarray:
         values = record.format("DS")

@@ -3,15 +3,17 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
+from dlong.core.carriers import Carriers
 from dlong.core.errors import InputError
 from dlong.io.genotypes import index, zarr2
 from dlong.io.genotypes.fileset import Piece, by_block
-from dlong.io.genotypes.layout import Layout, chunk_of
+from dlong.io.genotypes.layout import Layout
+from dlong.io.genotypes.packed import joined
 from dlong.io.genotypes.readers import CallReader, moved
 from dlong.io.genotypes.store import IMPORT_FOLDER
 from dlong.io.storage import Location
@@ -107,7 +109,7 @@ class Writer:
         receipt = json.dumps({"build": self.build, "files": sizes, "entries": entries})
         zarr2.write_files(self.out / IMPORT_FOLDER, {str(band): receipt.encode()})
 
-    def _carriers(self, part: Part) -> Iterator[Any]:
+    def _carriers(self, part: Part) -> Iterator[Carriers]:
         reader = self.readers[part.source]
         rows = np.arange(*reader.alleles.first_row(part.first + np.array([0, len(part.piece)])))
         return (moved(c, self.places[part.source]) for c in reader.carriers(part.piece, rows))
@@ -115,26 +117,19 @@ class Writer:
     def _call_files(
         self, layout: Layout, band: int, parts: list[Part], checksums: index.CallChecksums
     ) -> dict[str, bytes]:
-        arrays = layout.calls
-        n_samples, width = arrays["call_genotype"].shape[1], arrays["call_genotype"].chunks[1]
-        orders = {k: _inverse(self.places[k]) for k in {part.source for part in parts}}
-        encoded: dict[str, list[bytes]] = {name: [] for name in arrays}
-        for start, stop in pairwise([*range(0, n_samples, width), n_samples]):
-            tile = slice(start, stop)
-            columns = [tile if (o := orders[part.source]) is None else o[tile] for part in parts]
-            values = [part.piece.arrays(c) for part, c in zip(parts, columns, strict=True)]
-            chunks = {
-                n: chunk_of(a, n, values) for n, a in arrays.items() if not n.endswith("mask")
-            }
-            chunks["call_genotype_mask"] = chunks["call_genotype"] < 0
-            for name, chunk in chunks.items():
-                encoded[name].append(arrays[name].encode(chunk))
-        files = {}
-        for name, array in arrays.items():
-            checksums.known[array.location.url, band] = zarr2.checksum(encoded[name])
-            files |= {
-                f"{name}/{k}": c for k, c in zip(array.keys([band]), encoded[name], strict=True)
-            }
+        pieces = []
+        for source, own in groupby(parts, key=lambda part: part.source):
+            order = None if (places := self.places[source]) is None else np.argsort(places)
+            pieces += [(piece, order) for piece in joined([part.piece for part in own])]
+        tiles = [
+            layout.encode([p.arrays(tile if order is None else order[tile]) for p, order in pieces])
+            for tile in layout.tiles
+        ]
+        files: dict[str, bytes] = {}
+        for name, array in layout.calls.items():
+            chunks = [tile[name] for tile in tiles]
+            checksums.known[array.location.url, band] = zarr2.checksum(chunks)
+            files |= {f"{name}/{k}": c for k, c in zip(array.keys([band]), chunks, strict=True)}
         return files
 
     def receipts(self) -> dict[int, dict[str, Any]]:
@@ -164,7 +159,3 @@ def _next_records(parts: Iterator[Part], count: int) -> Iterator[Part]:
         part = next(parts)
         count -= len(part.piece)
         yield part
-
-
-def _inverse(places: np.ndarray | None) -> np.ndarray | None:
-    return None if places is None else np.argsort(places)

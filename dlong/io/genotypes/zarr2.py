@@ -5,9 +5,11 @@ values. Neither generation of the zarr library offers that.
 """
 
 import json
+import os
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -78,10 +80,22 @@ def write_files(folder: Location, files: dict[str, bytes]) -> None:
 
 def list_files(folder: Location) -> dict[str, tuple[int, str]]:
     """Give the size and version of each file under a folder, by relative name."""
+    if folder.is_local:
+        # Ten times as fast as fsspec, which matters at a million chunks.
+        return dict(_local_files(folder.url, "")) if Path(folder.url).is_dir() else {}
     fs = folder.fs
     prefix = len(fs._strip_protocol(folder.url)) + 1
     found = fs.find(folder.url, detail=True)
     return {path[prefix:]: (info["size"], version_of(info)) for path, info in found.items()}
+
+
+def _local_files(folder: str, prefix: str) -> Iterator[tuple[str, tuple[int, str]]]:
+    for entry in list(os.scandir(folder)):
+        if entry.is_dir():
+            yield from _local_files(entry.path, f"{prefix}{entry.name}/")
+        elif entry.is_file():
+            status = entry.stat()
+            yield prefix + entry.name, (status.st_size, str(status.st_mtime_ns))
 
 
 def checksum(contents: Iterable[bytes | None], value: int = 0) -> int:
@@ -171,6 +185,7 @@ class Array:
             _paste(values, place, self.chunks, self._decode(place, content))
         return values, crc
 
+    @cached_property
     def _codecs(self) -> list[Any]:
         configs = [*(self.meta.get("filters") or []), self.meta.get("compressor")]
         return [numcodecs.get_codec(config) for config in configs if config]
@@ -184,7 +199,7 @@ class Array:
         if content is None or (is_blosc and not _is_whole_blosc(content)):
             raise damaged(self.location / self.key(*place))
         try:
-            for codec in reversed(self._codecs()):
+            for codec in reversed(self._codecs):
                 content = codec.decode(content)
             values = ensure_ndarray(content).reshape(-1)
             values = values if self.dtype.kind == "O" else values.view(self.dtype)
@@ -193,7 +208,7 @@ class Array:
             raise damaged(self.location / self.key(*place)) from None
 
     def encode(self, chunk: Any) -> bytes:
-        for codec in self._codecs():
+        for codec in self._codecs:
             chunk = codec.encode(chunk)
         return ensure_bytes(chunk)
 
