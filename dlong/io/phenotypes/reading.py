@@ -82,6 +82,7 @@ def _read_main(
     # Hashing the IDs takes about as long as all the other columns.
     with ThreadPoolExecutor(1) as background:
         people = background.submit(identify, table, options.has_paired_ids)
+        exam: np.ndarray | None
         if options.wide:
             exam = time = table.numbers(VISIT)
         else:
@@ -105,7 +106,8 @@ def _read_shared(
         if name in plan.covariates:
             variable = values.covariate(name, plan.is_categorical(name))
             if isinstance(variable, Category):
-                variable, levels[name] = variable.codes, variable.levels
+                levels[name] = variable.levels
+                variable = variable.codes
             arrays[name, "covariate"] = variable
         # Arrow's copy of the table and ours need not both be whole at once.
         del values.table.columns[name]

@@ -76,7 +76,7 @@ def to_labels(cells: pa.ChunkedArray, name: str) -> Labels:
 def _as_text(values: pa.Array, name: str) -> pa.Array:
     if pa.types.is_floating(values.type):
         # pandas and spreadsheets hold the ID 7 as 7.0, and Arrow would spell 1e10 with its "e".
-        numbers = values.to_numpy(zero_copy_only=False)
+        numbers = _floats(values)
         is_whole = (np.abs(numbers) < 2.0**63) & (numbers == np.floor(numbers))
         whole = pa.array(np.where(is_whole, numbers, 0).astype(np.int64)).cast(pa.string())
         others = pa.array(numbers, from_pandas=True).cast(pa.string()).fill_null("")
@@ -171,8 +171,8 @@ def _parse(labels: Labels, missing: Collection[str], mark: str | None) -> Number
     is_text = np.isnan(values) & ~is_missing
     values[is_missing] = np.nan
     # With no sign of a decimal comma, 1.234 is what it seems; 1,234 is not.
-    excess = np.abs(by_point) - np.abs(by_comma)
-    is_ambiguous = ((excess > 0) & (mark is None)) | ((excess < 0) & (mark == DOUBTFUL))
+    has_comma, has_point = np.abs(by_point) > np.abs(by_comma), np.abs(by_point) < np.abs(by_comma)
+    is_ambiguous = (has_comma & (mark is None)) | (has_point & (mark == DOUBTFUL))
 
     flags = (is_text, is_limit & ~is_text, is_ambiguous)
     rows = (np.flatnonzero(labels.spread(flag, False)) for flag in flags)
