@@ -1,7 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit, ndtr
 
+from dlong.engine.executor import LocalExecutor, Lost
 from dlong.selection.design import Design
 
 
@@ -23,3 +25,29 @@ def make_design():
         return Design(np.append(0, np.cumsum(visits)), time, slot, y, X, Z, binomial)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def pathway(reference):
+    """The inputs of the reference cohort of 500 people and 37 genes, with its tables in memory."""
+    folder = reference / "pathway"
+    tables = {name: pd.read_csv(folder / f"{name}.tsv", sep="\t") for name in ("pheno", "regions")}
+    return {"geno": folder / "geno.bed", **tables}
+
+
+@pytest.fixture
+def sabotage(monkeypatch):
+    """Make the first task of a stage come back as if it had kept killing its workers."""
+
+    def lose_first_task(stage):
+        run = LocalExecutor._run
+
+        def lossy(self, function, shared, items, finished):
+            def deliver(place, result):
+                finished(place, Lost() if function.__name__ == stage and not place else result)
+
+            run(self, function, shared, items, deliver)
+
+        monkeypatch.setattr(LocalExecutor, "_run", lossy)
+
+    return lose_first_task
