@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -12,9 +11,10 @@ import pyarrow.compute as pc
 
 from dlong.core.errors import InputError
 from dlong.io.tables import source_name, text_lines
+from dlong.io.tables.sources import File, is_path
 from dlong.options.base import Source
 
-LINES_AT_ONCE = 20_000
+BLOCK_CHARACTERS = 1 << 24
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
@@ -54,6 +54,10 @@ class Words:
 
     def without_first(self) -> "Words":
         return replace(self, lines=self.lines[1:], offsets=self.offsets[1:])
+
+    def split_at_commas(self) -> "Words":
+        parts = pc.split_pattern(self.words, ",")
+        return replace(self, offsets=parts.offsets.to_numpy()[self.offsets], words=parts.values)
 
     def error(self, row: int, problem: str) -> InputError:
         return InputError(f"{self.name}, line {self.lines[row]}: {problem}.")
@@ -96,23 +100,32 @@ def numbered_lines(source: Source) -> Iterator[tuple[int, str]]:
     return text_lines(source)
 
 
-def read_words(source: Source, commas: bool = False) -> Words:
-    """Split at spaces and tabs, and perhaps commas. Quotes and lines of ``#`` are dropped."""
-    lines = (line for line in numbered_lines(source) if line[1][0] != "#")
-    return split_lines(lines, source_name(source), commas)
-
-
-def split_lines(lines: Iterator[tuple[int, str]], name: str, commas: bool) -> Words:
+def read_words(source: Source, commas: bool = False, comment: str = "#") -> Words:
+    """Split at spaces and tabs, and perhaps commas. Quotes and lines of comment are dropped."""
     numbers, parts = [], []
-    while batch := list(islice(lines, LINES_AT_ONCE)):
-        text = pa.array([line for _, line in batch], pa.large_string())
+    for number, lines in _blocks(source):
         for mark in '",' if commas else '"':
-            text = pc.replace_substring(text, mark, " ")
-        text = pc.ascii_trim_whitespace(text)
-        has_words = pc.binary_length(text).to_numpy() > 0
-        numbers.append(np.array([number for number, _ in batch])[has_words])
-        parts.append(pc.ascii_split_whitespace(text.filter(has_words)))
+            lines = pc.replace_substring(lines, mark, " ")
+        lines = pc.ascii_trim_whitespace(lines)
+        has_words = pc.and_not(pc.not_equal(lines, ""), pc.starts_with(lines, comment))
+        numbers.append(number[has_words.to_numpy(zero_copy_only=False)])
+        parts.append(pc.ascii_split_whitespace(lines.filter(has_words)))
     if not sum(map(len, parts)):
-        raise InputError(f"{name} is empty.")
+        raise InputError(f"{source_name(source)} is empty.")
     split = pa.concat_arrays(parts)
-    return Words(name, np.concatenate(numbers), split.offsets.to_numpy().astype(int), split.values)
+    offsets = split.offsets.to_numpy().astype(np.int64)
+    return Words(source_name(source), np.concatenate(numbers), offsets, split.values)
+
+
+def _blocks(source: Source) -> Iterator[tuple[np.ndarray, pa.Array]]:
+    """Yield lines after their numbers, many at a time: Python takes a second for a million."""
+    if not is_path(source):
+        if given := dict(numbered_lines(source)):
+            yield np.array(list(given)), pa.array(given.values(), pa.large_string())
+        return
+    first = 1
+    with File(source).text() as text:
+        while block := text.read(BLOCK_CHARACTERS) + text.readline():
+            lines = pc.split_pattern(pa.array([block], pa.large_string()), "\n").values
+            yield first + np.arange(len(lines)), lines
+            first += len(lines) - 1

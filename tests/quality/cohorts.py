@@ -47,6 +47,6 @@ def write_planted(folder):
     names = ["same", "rs1", ".", "rs3", "same", ".", *(f"rs{j}" for j in range(6, N_VARIANTS))]
     lines = (f"{chrom[j]} {names[j]} 0 {5_000_000 + 1000 * j} C A\n" for j in range(N_VARIANTS))
     (folder / "geno.bim").write_text("".join(lines))
-    people = (f"f{i // 2} {i - 20} 0 0 {2 - IS_MALE[i]} -9\n" for i in range(N_PEOPLE))
+    people = (f"f{i // 2} {2 * i - 21} 0 0 {2 - IS_MALE[i]} -9\n" for i in range(N_PEOPLE))
     (folder / "geno.fam").write_text("".join(people))
     return folder / "geno.bed"

@@ -94,7 +94,7 @@ def test_run_takes_the_files_as_they_are(planted):
     )
     assert (results["n_people"].item(), results["n_variants"].item()) == (cohorts.N_PEOPLE - 4, 2)
     null = json.loads((folder / "run" / "null.json").read_text())["traits"]["y"]
-    assert list(null["beta"])[2:] == [f"PC{number}" for number in range(1, 11)]
+    assert set(null["beta"]) == {"(Intercept)", "time", *(f"PC{k}" for k in range(1, 11))}
 
 
 def test_personal_files_are_private_and_the_report_hides_small_counts(planted):

@@ -9,7 +9,7 @@ from dlong.core.errors import InputError
 from dlong.io.kinship.pairs import Pairs, from_rows
 from dlong.io.storage import Location
 from dlong.io.tables import source_name, text_lines
-from dlong.io.words import Words, read_words, split_lines
+from dlong.io.words import Words, read_words
 
 Ids = tuple[np.ndarray, np.ndarray | None]
 
@@ -32,8 +32,7 @@ def read_gcta_text(path: str, ids: Ids) -> Pairs:
 
 
 def read_matrix_market(path: str, ids: Ids) -> Pairs:
-    lines = (line for line in text_lines(path) if not line[1].startswith("%"))
-    words, n_people = split_lines(lines, source_name(path), commas=False), len(ids[0])
+    words, n_people = read_words(path, comment="%"), len(ids[0])
     expected = [str(n_people), str(n_people), str(len(words) - 1)]
     if words.row(0) != expected:
         raise words.error(

@@ -34,7 +34,7 @@ class Loci:
         return self.chromosomes.to_numpy(object)[self.chrom_code[rows]]
 
     def spans(
-        self, chrom: np.ndarray, start: np.ndarray, end: np.ndarray
+        self, chrom: np.ndarray | pd.Series, start: np.ndarray, end: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each interval's first place in genome order, and its number of variants."""
         keys, code = self._sorted[0], self.chromosomes.get_indexer(chrom)
@@ -43,7 +43,7 @@ class Loci:
         return first, np.maximum(stop - first, 0)
 
     def within(
-        self, chrom: np.ndarray, start: np.ndarray, end: np.ndarray
+        self, chrom: np.ndarray | pd.Series, start: np.ndarray, end: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each interval's number of variants, and their rows, one interval after another."""
         first, sizes = self.spans(chrom, start, end)

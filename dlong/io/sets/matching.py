@@ -43,9 +43,10 @@ def parse_spelled(names: pa.Array) -> pd.DataFrame:
     spelled = parts.is_valid()
     chrom, position, ref, alt = parts.filter(spelled).flatten()
     encoded = chrom.dictionary_encode()
+    distinct = pd.Categorical(normalised(encoded.dictionary.to_pylist()))
     return pd.DataFrame(
         {
-            "chrom": normalised(encoded.dictionary.to_pylist())[encoded.indices.to_numpy()],
+            "chrom": distinct[encoded.indices.to_numpy()],
             "position": position.cast(pa.int64()).to_numpy(),
             "ref": pd.arrays.ArrowExtensionArray(ref),
             "alt": pd.arrays.ArrowExtensionArray(alt),
@@ -117,15 +118,17 @@ class Matcher:
 
     def _look_up(self, wanted: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return each variant's row as given, its row when swapped, and if it is an indel."""
-        chrom, position = wanted["chrom"].to_numpy(object), wanted["position"].to_numpy()
-        rows = np.unique(self.loci.within(chrom, position, position)[1])
-        ref, alt = _short_alleles(self.loci.variants[["ref", "alt"]].iloc[rows])
-        site = pa.array(self.loci.chrom_code[rows]), pa.array(self.loci.position[rows])
-        known = joined(*site, ref, alt)
+        chrom, position = wanted["chrom"], wanted["position"].to_numpy()
+        sizes, rows = self.loci.within(chrom, position, position)
         ref, alt = _short_alleles(wanted)
-        site = pa.array(self.loci.chromosomes.get_indexer(chrom)), pa.array(position)
-        both_ways = pa.concat_arrays([joined(*site, ref, alt), joined(*site, alt, ref)])
-        direct, swapped = np.append(rows, -1)[positions_in(both_ways, known)].reshape(2, -1)
+        alleles = [*_short_alleles(self.loci.variants[["ref", "alt"]].iloc[rows]), ref, alt]
+        encoded = pa.concat_arrays(alleles).dictionary_encode()
+        codes = np.split(encoded.indices.to_numpy(), np.cumsum([len(a) for a in alleles[:-1]]))
+        owner = np.repeat(np.arange(len(wanted)), sizes)
+        direct, swapped = np.full((2, len(wanted)), -1)
+        for found, (first, second) in ((direct, codes[2:]), (swapped, codes[:1:-1])):
+            agrees = (codes[0] == first[owner]) & (codes[1] == second[owner])
+            found[owner[agrees]] = rows[agrees]
         return direct, swapped, _lengths(ref) != _lengths(alt)
 
     def _by_alleles(self, wanted: pd.DataFrame, what: str) -> np.ndarray:

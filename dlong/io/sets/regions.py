@@ -70,6 +70,8 @@ def _read_table(source: Source) -> pd.DataFrame:
             f"{sheet.name} has no header with the columns gene, chrom, start and end. Add one, "
             "or name its format with --regions-format bed, glist, gtf or gff3."
         )
+    if sheet.find(COLUMNS[0]) is None:
+        raise sheet.lacks(Column("gene"))
     table = sheet.read(COLUMNS)
     regions = pd.DataFrame(
         {

@@ -1,7 +1,6 @@
 """Attach weights and frequencies from files with a line for each variant."""
 
 from dataclasses import replace
-from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +12,7 @@ from dlong.core.variant_sets import VariantSets
 from dlong.io.sets.matching import Matcher, joined
 from dlong.io.sets.naming import SECTION
 from dlong.io.sets.ragged import offsets_of
-from dlong.io.tables import source_name
-from dlong.io.words import Words, numbered_lines, read_words, split_lines
+from dlong.io.words import Words, read_words
 
 
 def with_weights(
@@ -48,13 +46,11 @@ def with_frequencies(
     sets: VariantSets, source: object, matcher: Matcher, account: Account
 ) -> VariantSets:
     """Read REGENIE's ``variant frequency``, or the .afreq file of PLINK 2."""
-    lines = numbered_lines(source)
-    first = list(islice(lines, 1))
-    is_afreq = any("ALT_FREQS" in line for _, line in first)
-    words = split_lines(chain(first, lines), source_name(source), commas=not is_afreq)
-    if is_afreq:
+    words = read_words(source, comment="##")
+    if "ALT_FREQS" in words.row(0):
         names, values = _read_afreq(words)
     else:
+        words = words.split_at_commas()
         words.require(words.sizes >= 2, "expected a variant and its frequency")
         words = _without_header(words)
         names, values = words.column(0), words.numbers(words.at(1), "a frequency", low=0, high=1)
@@ -95,7 +91,7 @@ def _read_afreq(words: Words) -> tuple[pa.Array, np.ndarray]:
 
 
 def _without_header(words: Words) -> Words:
-    is_header = words.row(0)[1][0].isalpha() and words.row(0)[1].upper() not in ("NA", "NAN")
+    is_header = words.row(0)[1][:1].isalpha() and words.row(0)[1].upper() not in ("NA", "NAN")
     return words.without_first() if is_header else words
 
 
