@@ -1,12 +1,15 @@
 """Matplotlib figures in one style, made without pyplot or global settings."""
 
 import io
+from typing import Literal
 
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
+
+Place = Literal["best", "upper left", "upper center", "upper right", "lower left", "lower right"]
 
 # Blue and orange stay apart for colour-blind readers.
 BLUE, PALE_BLUE, ORANGE, GREEN, GREY = "#1f5fa8", "#8db4dc", "#d55e00", "#00906a", "#7b8490"
@@ -68,7 +71,7 @@ def label(axes: Axes, title: str, x: str, y: str) -> None:
     axes.set_ylabel(y, fontsize=9)
 
 
-def legend(axes: Axes, place: str = "best", columns: int = 1) -> None:
+def legend(axes: Axes, place: Place = "best", columns: int = 1) -> None:
     spacing = {"handlelength": 1.2, "handletextpad": 0.4, "borderaxespad": 0.1}
     axes.legend(loc=place, ncols=columns, frameon=False, fontsize=8.5, **spacing)
 

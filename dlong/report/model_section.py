@@ -86,7 +86,7 @@ def _candidates(null: NullModel) -> html.Html | None:
 
 def _coefficients(null: NullModel, min_cell: int) -> html.Html:
     beta, se = null.estimates.beta, null.estimates.se
-    hidden = terms_of_few_people(null.cohort, min_cell)
+    hidden = terms_of_few_people(null.cohort, min_cell, null.family == "binomial")
     rows = [
         (term, number_text(beta[term]), number_text(se[term]))
         for term in beta
@@ -104,7 +104,7 @@ def _coefficients(null: NullModel, min_cell: int) -> html.Html:
     return html.join(parts)
 
 
-def terms_of_few_people(cohort: Cohort, min_cell: int) -> set[str]:
+def terms_of_few_people(cohort: Cohort, min_cell: int, binary: bool = False) -> set[str]:
     """Name the terms whose coefficient is a mean of `min_cell` people or fewer.
 
     Those are the small levels of a factor. If its reference level is small, they are all its
@@ -113,10 +113,15 @@ def terms_of_few_people(cohort: Cohort, min_cell: int) -> set[str]:
     if not min_cell:
         return set()
 
-    def few(visits: np.ndarray) -> bool:
-        return np.count_nonzero(np.logical_or.reduceat(visits, cohort.offsets[:-1])) <= min_cell
+    # The log odds of a group tell how many of it have each outcome.
+    is_case = cohort.y == cohort.y.max()
+    outcomes = (is_case, ~is_case) if binary else (True,)
 
-    hidden: set[str] = set()
+    def few(visits: np.ndarray) -> bool:
+        people = (np.logical_or.reduceat(visits & kind, cohort.offsets[:-1]) for kind in outcomes)
+        return min(map(np.count_nonzero, people)) <= min_cell
+
+    hidden = {cohort.terms[0]} if few(np.ones(cohort.n_obs, bool)) else set()
     factor: list[str] = []
     covered = np.zeros(cohort.n_obs, bool)
     for term, column in zip(cohort.terms[1:], cohort.X.T[1:], strict=True):

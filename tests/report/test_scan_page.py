@@ -24,12 +24,6 @@ def page(null):
     return Page(render([null], results, [make_detail(), make_detail(gene="G1", is_time=True)]))
 
 
-@pytest.fixture
-def without_drawing(monkeypatch):
-    """Build the figures but skip their pixels, which take most of the time."""
-    monkeypatch.setattr("dlong.report.html.png", lambda figure: b"")
-
-
 def test_page_has_every_part(page):
     for part in ("Summary", "Top genes", "Calibration", "A closer look", "Null model"):
         assert page.pieces.count(part) == 2  # in the menu, and as a heading

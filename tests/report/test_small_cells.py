@@ -114,6 +114,16 @@ def test_coefficients_of_small_groups_are_hidden(sizes, hidden):
     assert terms_of_few_people(cohort, 20) == hidden
 
 
+def test_log_odds_of_a_group_with_few_cases_are_hidden():
+    cohort = make_null(family="binomial").cohort
+    is_case = cohort.person_sums(cohort.y) > 0
+    group = np.concatenate([np.flatnonzero(is_case)[:5], np.flatnonzero(~is_case)[:100]])
+    X = np.column_stack([cohort.X, np.isin(cohort.person, group)])
+    cohort = replace(cohort, X=X, terms=(*cohort.terms, "group"))
+    assert terms_of_few_people(cohort, 20) == set()
+    assert terms_of_few_people(cohort, 20, binary=True) == {"group"}
+
+
 @pytest.mark.parametrize("option", [{"min_cell": -1}, {"top_genes": 51}])
 def test_options_out_of_range(option):
     with pytest.raises(InputError, match="must be"):

@@ -1,0 +1,44 @@
+"""What the report knows of its top genes, for plotting them in Python."""
+
+from dlong.api.fitting import given_models
+from dlong.api.job import open_job
+from dlong.api.scanning import load_sets
+from dlong.api.verb import verb
+from dlong.core.gene_detail import GeneDetail
+from dlong.engine import follow_up
+from dlong.engine.context import scan_context
+from dlong.engine.gathering import result_table
+from dlong.engine.scanning import scan_sets
+from dlong.options.commands import SCAN, Command, Settings
+from dlong.options.output import OutputOptions
+from dlong.options.report import ReportOptions
+from dlong.options.scan import ScanOptions, SuiteOptions
+
+GENE_DETAILS = Command(
+    "gene_details",
+    "gene_details",
+    "describe the variants and carriers of the strongest genes, from Python",
+    tuple(group for group in SCAN.groups if group is not OutputOptions),
+    positional=SCAN.positional,
+    required=SCAN.required,
+    writes=False,
+)
+
+
+@verb(GENE_DETAILS)
+def gene_details(settings: Settings) -> list[GeneDetail]:
+    """Scan these regions, and describe the best row of each of the `top_genes` strongest.
+
+    Give only the regions that you want to plot, with `dlong.report.plots.gene_plot`.
+    """
+    options, tests = settings[ScanOptions], settings[SuiteOptions].all_tests
+    with open_job(settings) as job:
+        models, sets = given_models(job), load_sets(job)
+        genotypes, executor = job.genotypes, job.executor
+        context = scan_context(models, genotypes, options, tests, executor)
+        outcome = scan_sets(context, sets, genotypes, executor, None)
+        table, n_genes = (
+            result_table(outcome, models, sets, context),
+            settings[ReportOptions].top_genes,
+        )
+        return follow_up.gene_details(table, n_genes, sets, genotypes.variants, context, executor)
