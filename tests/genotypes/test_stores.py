@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 
 from dlong.core.account import Account
 from dlong.core.errors import InputError
-from dlong.io.genotypes import layout, staging
+from dlong.io.genotypes import layout, staging, vcz
 from tests.genotypes.files import (
     doses,
     doses_of,
@@ -143,6 +143,12 @@ def test_a_store_of_format_version_1_stays_readable(tmp_path):
     assert_array_equal(doses(load(tmp_path)), expected)
 
 
+def test_too_many_alleles_are_refused(original, monkeypatch):
+    monkeypatch.setattr(vcz, "MAX_ALLELE_CELLS", 259)
+    with pytest.raises(InputError, match="130 sites of up to 2 alleles"):
+        opened(original)
+
+
 def test_a_newer_index_is_refused(store):
     manifest = store / "carrier_index/.zattrs"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 2}))
@@ -195,6 +201,13 @@ def test_bio2zarr_stores(tmp_path):
     sizes = {"variants_chunk_size": 60, "samples_chunk_size": 10, "worker_processes": 0}
     plink.convert(tmp_path / "geno", tmp_path / "from_bed", **sizes)
     vcf.convert([compressed(write_vcf(tmp_path / "s.vcf", *SITES))], tmp_path / "from_vcf", **sizes)
+    ours, theirs = (
+        load(imported(tmp_path / "s.vcf.gz", tmp_path / "ours")),
+        load(tmp_path / "from_vcf"),
+    )
+    for name in ("call_genotype", "call_genotype_mask", "variant_allele", "variant_id"):
+        assert_array_equal(ours[name], theirs[name])
+    assert np.argwhere(ours["call_genotype_phased"].to_numpy()).tolist() == [[0, 1]]
     for name, expected in (("from_bed", values), ("from_vcf", SITE_DOSES)):
         store = tmp_path / name
         for geno in (store, load(store)):

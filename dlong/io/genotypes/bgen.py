@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations_with_replacement, islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -303,6 +304,7 @@ def _allele_counts(copies: int, n_alleles: int) -> np.ndarray:
     return np.array([[g.count(allele) for allele in range(n_alleles)] for g in genotypes], float)
 
 
+@cache
 def _dosage_weights(copies: int, n_alleles: int, is_phased: bool) -> tuple[np.ndarray, np.ndarray]:
     """Return W and c such that the alleles' dosages are p W + c, for stored probabilities p.
 

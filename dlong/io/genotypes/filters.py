@@ -52,7 +52,9 @@ def usable_variants(
         _drop(usable, listed, "variants in --exclude", account)
     if not usable.any():
         counts = account.counts[SECTION].items()
-        losses = "; ".join(f"{n:,} {label}" for label, n in counts if label[:4] in ("vari", "rows"))
+        losses = "; ".join(
+            f"{n:,} {label}" for label, n in counts if label.startswith(("variants", "rows"))
+        )
         raise InputError(
             f"No variant is left to test ({losses}). Check --extract, --exclude and --allow-filter."
         )

@@ -148,7 +148,9 @@ def _sample_values(samples: pd.DataFrame) -> dict[str, np.ndarray]:
 def _variant_values(variants: pd.DataFrame) -> dict[str, np.ndarray]:
     allele = variants["allele"].to_numpy()
     records = variants[allele == 1]
-    alleles = np.full((len(records), int(allele.max()) + 1), "", object)
+    shape = len(records), int(allele.max()) + 1
+    vcz.check_allele_table("The genotypes", shape)
+    alleles = np.full(shape, "", object)
     alleles[:, 0] = records["ref"].to_numpy(object)
     alleles[np.cumsum(allele == 1) - 1, allele] = variants["alt"].to_numpy(object)
     position, contig, given = (

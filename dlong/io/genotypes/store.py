@@ -90,6 +90,8 @@ def _read_format_2(location: Location, small: list[str], large: list[str]) -> tu
     values = {}
     for name in small:
         array = zarr2.Array.open(location / name)
+        if name == "variant_allele":
+            vcz.check_allele_table(str(location), array.shape)
         if name in ("sample_id", "variant_position", "variant_allele"):
             array = replace(array, complete=True)  # No chunk of these is all zeros or blanks.
         values[name], crc = array.read_all()

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dlong.core.errors import InputError
-from dlong.io.genotypes.calls import NOT_CALLED, PIECE_CALLS, Calls, two_alleles
+from dlong.io.genotypes.calls import NOT_CALLED, PADDING, PIECE_CALLS, Calls, two_alleles
 from dlong.io.genotypes.fileset import (
     Alleles,
     Fileset,
@@ -191,11 +191,14 @@ class VcfCalls:
         for at, record in enumerate(islice(found, len(group))):
             fields = record.FORMAT
             if "GT" in fields:
-                calls = record.genotype.array()
-                if calls[:, :-1].max() > len(record.ALT):
+                # BCF's code, 2 * (allele + 1) + phased, comes four times as fast as `genotype`.
+                codes = record.format("GT", int)
+                calls = np.maximum((codes >> 1) - 1, PADDING)
+                if calls.max() > n_alts[at]:
                     raise _damaged(self.vcf, group[at])
-                genotype[at] = two_alleles(calls[:, :-1], str(self.vcf))
-                phased[at] = calls[:, -1]
+                genotype[at] = two_alleles(calls, str(self.vcf))
+                if codes.shape[1] > 1:
+                    phased[at] = (codes[:, 1] > 0) & (codes[:, 1] & 1 == 1)
             if self.has_dosages and "DS" in fields:
                 values = self._dosages(record)
                 # One number for several ALT alleles does not say which it counts.

@@ -28,6 +28,7 @@ OPTIONAL = ("contig_id", "variant_id", "variant_filter", "filter_id", *PEDIGREE.
 REF_IS_KNOWN = "ref_is_known"
 # More than a piece, because each chunk is decoded again for each read from its band.
 READ_BYTES = 1 << 28
+MAX_ALLELE_CELLS = 400_000_000
 
 
 class Rows(Protocol):
@@ -57,6 +58,16 @@ def call_array_names(name: str, present: Collection[str], hard_calls: bool) -> d
             "so it is not a whole VCF Zarr dataset. Copy it again, or use `dlong import`."
         )
     return chosen
+
+
+def check_allele_table(name: str, shape: tuple[int, ...]) -> None:
+    """Refuse a ``variant_allele`` that one site with many alleles has made too large to hold."""
+    if shape[0] * shape[-1] > MAX_ALLELE_CELLS:
+        raise InputError(
+            f"{name}: {shape[0]:,} sites of up to {shape[-1]} alleles pass a store's limit of "
+            f"{MAX_ALLELE_CELLS:,} for their product. Import one store for each chromosome, or "
+            "split the sites with `bcftools norm -m-`."
+        )
 
 
 def vcz_fileset(
