@@ -1,7 +1,9 @@
 """Paths and URLs, through fsspec."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
@@ -12,6 +14,17 @@ from dlong.core.errors import InputError
 from dlong.options.object_storage import SETTINGS, parse_storage_options, refuse_credentials_in
 
 _SERVICES = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+_DEFAULT_OPTIONS: ContextVar[tuple[str, ...]] = ContextVar("storage_options", default=())
+
+
+@contextmanager
+def default_storage_options(words: tuple[str, ...]) -> Iterator[None]:
+    """Apply a run's settings to every URL that this thread resolves without settings of its own."""
+    token = _DEFAULT_OPTIONS.set(words)
+    try:
+        yield
+    finally:
+        _DEFAULT_OPTIONS.reset(token)
 
 
 @dataclass(frozen=True)
@@ -30,8 +43,8 @@ class Location:
         scheme, _, rest = text.partition("://")
         scheme = scheme.lower()
         refuse_credentials_in(f"{scheme}://{rest}")
-        options = _service_options(scheme, parse_storage_options(storage_options))
-        return cls(f"{scheme}://{rest.rstrip('/')}", options)
+        settings = parse_storage_options(storage_options or _DEFAULT_OPTIONS.get())
+        return cls(f"{scheme}://{rest.rstrip('/')}", _service_options(scheme, settings))
 
     def __str__(self) -> str:
         return self.url
@@ -52,15 +65,25 @@ class Location:
         return _filesystem_class(scheme)(use_listings_cache=False, **self.options)
 
     def exists(self) -> bool:
-        return self.fs.exists(self.url)
+        if self.is_local:
+            return self.fs.exists(self.url)
+        # fs.exists can report a refused or unreachable bucket as an absent file.
+        try:
+            with self._explained():
+                self.fs.info(self.url)
+        except FileNotFoundError:
+            return False
+        return True
 
     def open(self, mode: str = "rb") -> IO[bytes]:
-        return self.fs.open(self.url, mode)
+        with self._explained():
+            return self.fs.open(self.url, mode)
 
     def names(self) -> list[str]:
         """List what a folder holds. An absent folder holds nothing."""
         try:
-            paths = self.fs.ls(self.url, detail=False)
+            with self._explained():
+                paths = self.fs.ls(self.url, detail=False)
         except FileNotFoundError:
             return []
         return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
@@ -68,12 +91,14 @@ class Location:
     def read_bytes(self) -> bytes | None:
         """Read a whole file, or return None if it is absent."""
         try:
-            return self.fs.cat_file(self.url)
+            with self._explained():
+                return self.fs.cat_file(self.url)
         except FileNotFoundError:
             return None
 
     def write_bytes(self, content: bytes) -> None:
-        self.fs.pipe_file(self.url, content)
+        with self._explained():
+            self.fs.pipe_file(self.url, content)
 
     def remove(self) -> None:
         """Remove a file or a folder, if it is there."""
@@ -86,6 +111,21 @@ class Location:
             # fs.rm would read brackets and stars in a name as a pattern.
             for path in fs.find(self.url):
                 fs.rm_file(path)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """Each service has errors of its own for a missing credential, permission or route."""
+        try:
+            yield
+        except (InputError, FileNotFoundError):
+            raise
+        except Exception as error:
+            if self.is_local:
+                raise
+            raise InputError(
+                f"Cannot use {self.url}: {error}. Check this machine's credentials and network. "
+                "Some buckets need --storage-options anon=true or requester_pays=true."
+            ) from error
 
 
 def _service_options(scheme: str, settings: dict[str, Any]) -> dict[str, Any]:

@@ -91,9 +91,10 @@ class Sabotage:
     def release(self):
         (self.folder / "hold").unlink()
 
-    def held(self, count):
+    def held(self, count, has_ended):
         """Wait until this many processes have been held in mid-scan, and return their IDs."""
-        until(lambda: len(list(self.folder.glob("held-*"))) >= count)
+        until(lambda: len(list(self.folder.glob("held-*"))) >= count or has_ended())
+        assert not has_ended(), "the scan ended before it was held"
         return [int(path.name.removeprefix("held-")) for path in self.folder.glob("held-*")]
 
     @property

@@ -29,7 +29,7 @@ def driver_in_mid_scan(study, sabotage, out):
     sabotage.hold()
     command = [sys.executable, sabotage.script, "scan", *study.flags, "--workers=1", "-o", out]
     with running(*command, env=sabotage.env) as driver:
-        sabotage.held(1)
+        sabotage.held(1, lambda: driver.poll() is not None)
         yield driver
 
 
@@ -46,10 +46,10 @@ def test_killing_one_worker_and_then_all_costs_only_time(study, sabotage, tmp_pa
             study.scan, tmp_path / "out", geno=geno, scheduler_file=cluster.file
         ) as scan:
             with worker() as first:
-                sabotage.held(1)
+                sabotage.held(1, scan.done)
                 with worker():
                     first.kill()
-                    sabotage.held(2)
+                    sabotage.held(2, scan.done)
             assert not scan.done()
             sabotage.release()
             with worker():
@@ -132,7 +132,7 @@ def test_a_killed_scheduler_has_a_clear_error_and_the_scan_resumes(study, sabota
         in_background(study.scan, out, scheduler_file=cluster.file) as scan,
     ):
         # The plan and two batches.
-        until(lambda: len(list(out.glob(".dlong-checkpoints/" + "?" * 40))) == 3)
+        until(lambda: len(list(out.glob(".dlong-checkpoints/" + "?" * 40))) == 3 or scan.done())
         cluster.kill()
         with pytest.raises(InputError, match="scheduler went away"):
             scan.result(180)

@@ -1,5 +1,6 @@
 """What --cluster would submit, for each queueing system. Only Slurm is also run."""
 
+import signal
 import subprocess
 
 import pytest
@@ -10,8 +11,16 @@ from dlong.engine.cluster.job_settings import cluster_arguments, read_job_config
 from dlong.engine.executor import open_executor
 from dlong.options.cluster import ClusterOptions
 
-dask_jobqueue = pytest.importorskip("dask_jobqueue")
-pytest.importorskip("cryptography")
+
+@pytest.fixture(autouse=True)
+def dask_jobqueue():
+    on_interrupt = signal.getsignal(signal.SIGINT)
+    try:
+        module = jobs.import_jobqueue()
+    except InputError:
+        pytest.skip("needs the extra `cluster`")
+    assert signal.getsignal(signal.SIGINT) is on_interrupt
+    return module
 
 
 def arguments(tmp_path, text, queue="slurm"):
@@ -21,7 +30,7 @@ def arguments(tmp_path, text, queue="slurm"):
 
 
 @pytest.mark.parametrize("queue", ["slurm", "pbs", "sge", "lsf"])
-def test_every_queue_gets_tls_and_private_pages(tmp_path, queue):
+def test_every_queue_gets_tls_and_private_pages(dask_jobqueue, tmp_path, queue):
     settings = "{scheduler-options: {host: 127.0.0.1, dashboard-address: ':0'}}"
     given = arguments(tmp_path, f"jobqueue: {{{queue}: {settings}}}", queue)
     extra = {"use_stdin": True} if queue == "lsf" else {}

@@ -5,7 +5,7 @@ import fsspec
 import pytest
 
 from dlong.core.errors import InputError
-from dlong.io.storage import Location
+from dlong.io.storage import Location, default_storage_options
 from dlong.options.cluster import ClusterOptions
 
 
@@ -24,6 +24,12 @@ def test_each_service_gets_its_own_settings_typed():
     assert s3.options == {"requester_pays": True, "anon": False, "client_kwargs": region}
     assert gcs.options == {"requester_pays": True, "project": "123", "token": "anon"}
     assert pickle.loads(pickle.dumps(s3 / "x")) == Location("s3://b/k/x", s3.options)
+
+
+def test_a_runs_settings_apply_to_every_url_while_it_lasts():
+    with default_storage_options(("anon=true",)):
+        assert Location.of("s3://b").options == {"anon": True}
+    assert Location.of("s3://b").options == {}
 
 
 def test_storage_options_can_be_a_dictionary():

@@ -86,3 +86,10 @@ def test_a_missing_bucket_has_a_clear_error(storage_options):
     out = Location.of("s3://absent/out", storage_options)
     with pytest.raises(InputError, match="Cannot write to s3://absent/out"), open_output(out):
         pass
+
+
+def test_an_unreachable_server_is_not_taken_for_an_absent_file(storage_options, monkeypatch):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    closed = (f"endpoint_url=http://127.0.0.1:{free_port()}",)
+    with pytest.raises(InputError, match=r"Cannot use s3://bucket/a: .*credentials and network"):
+        Location.of("s3://bucket/a", closed).exists()

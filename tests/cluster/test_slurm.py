@@ -95,6 +95,7 @@ def slurm():
 @pytest.fixture
 def configure(slurm, tmp_path, monkeypatch):
     """Return the options for the shipped configuration, on loopback and with one core a job."""
+    jobs.import_jobqueue()
     monkeypatch.setattr(jobs, "POLL_SECONDS", 1.0)
 
     def configure(**changes):
@@ -116,7 +117,7 @@ def test_a_scan_outlasts_the_cancelling_of_its_jobs(
     sabotage.hold()
     before = listening(os.getpid())
     with in_background(study.scan, tmp_path / "out", workers=2, **options) as scan:
-        worker = psutil.Process(sabotage.held(1)[0])
+        worker = psutil.Process(sabotage.held(1, scan.done)[0])
         nanny = worker.parent()
         assert any(word.startswith("tls://127.0.0.1:") for word in nanny.cmdline())
         sockets = (listening(os.getpid()) - before) | listening(nanny.pid)

@@ -6,11 +6,15 @@ import math
 import os
 import re
 import shutil
+import signal
 import subprocess
+import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import dask
@@ -150,16 +154,27 @@ def _listed_jobs(queue: str) -> set[str]:
     return set(re.findall(r"^\s*(\d+)", listing.stdout, re.MULTILINE))
 
 
-def _cluster_class(queue: str) -> Any:
-    needed = ("dask_jobqueue", "cryptography")
-    if not all(importlib.util.find_spec(name) for name in needed):
+def import_jobqueue() -> ModuleType:
+    """On import, dask-jobqueue makes Ctrl-C exit with status 0, which would pass for success."""
+    if not all(importlib.util.find_spec(name) for name in ("dask_jobqueue", "cryptography")):
         raise InputError("--cluster needs two packages: `pip install dask-jobqueue cryptography`.")
+    if "dask_jobqueue" not in sys.modules:
+        if threading.current_thread() is not threading.main_thread():
+            raise InputError("Import dask_jobqueue in the main thread first: it fails in others.")
+        on_interrupt = signal.getsignal(signal.SIGINT)
+        importlib.import_module("dask_jobqueue")
+        signal.signal(signal.SIGINT, on_interrupt)
+    return sys.modules["dask_jobqueue"]
+
+
+def _cluster_class(queue: str) -> Any:
+    jobqueue = import_jobqueue()
     if not shutil.which(LIST_JOBS[queue][0]):
         raise InputError(
             f"--cluster {queue} needs its commands, and {LIST_JOBS[queue][0]} is not on the PATH. "
             "Run dlong on a machine that can submit jobs."
         )
-    return getattr(importlib.import_module("dask_jobqueue"), f"{queue.upper()}Cluster")
+    return getattr(jobqueue, f"{queue.upper()}Cluster")
 
 
 def _new_cluster(cluster_class: Any, arguments: dict[str, Any]) -> Any:
