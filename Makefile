@@ -33,6 +33,7 @@ clean:
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[sgkit,simulate,cluster,test,lint]'
+	$(BIN)/python -m compileall -q dlong
 	touch $@
 
 .venv/installed-system: .venv/installed

@@ -6,7 +6,6 @@ from dlong.api.job import open_job
 from dlong.api.verb import verb
 from dlong.core.errors import InputError
 from dlong.engine.importing import import_store
-from dlong.options.cluster import ClusterOptions
 from dlong.options.commands import IMPORT, Settings
 from dlong.options.genotypes import GenotypeFileOptions
 from dlong.options.output import OutputOptions
@@ -21,8 +20,7 @@ def import_genotypes(settings: Settings) -> str:
     with open_job(settings) as job:
         options = settings[GenotypeFileOptions]
         out = job.locate(settings[OutputOptions].out or _only_store(options))
-        storage_options = settings[ClusterOptions].storage_options
-        import_store(options, out, job.executor, job.account, storage_options)
+        import_store(options, out, job.executor, job.account, job.storage_options)
     return str(out)
 
 

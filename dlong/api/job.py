@@ -37,12 +37,13 @@ class Job:
 
     def __init__(self, settings: Settings, resources: ExitStack) -> None:
         self.settings, self._resources = settings, resources
+        self.storage_options = settings[ClusterOptions].storage_options
         self.account = Account()
         self.folder: OutputFolder | None = None
         self.record: dict[str, Any] = {}
 
     def locate(self, given: Any) -> Location:
-        return Location.of(given, self.settings[ClusterOptions].storage_options)
+        return Location.of(given, self.storage_options)
 
     def stage(self, description: str) -> AbstractContextManager[Any]:
         return stage(description, quiet=self.settings[ClusterOptions].quiet)
@@ -54,7 +55,7 @@ class Job:
     @cached_property
     def genotypes(self) -> Genotypes:
         """Opened on a worker: a remote client may not see the files."""
-        options = self.settings[GenotypeOptions], self.settings[ClusterOptions].storage_options
+        options = self.settings[GenotypeOptions], self.storage_options
         with self.stage("Opening the genotypes"):
             genotypes, account = self.executor.call(_open, *options)
         self.account.update(account)

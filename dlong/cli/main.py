@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 import dlong
-from dlong.cli.parser import build_parser
+from dlong.cli.parser import attach_negatives, build_parser
 from dlong.core.errors import InputError
 
 BAD_INPUT, INCOMPLETE, INTERRUPTED = 2, 3, 130
@@ -15,7 +15,9 @@ BAD_INPUT, INCOMPLETE, INTERRUPTED = 2, 3, 130
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     parser = build_parser()
-    given = vars(parser.parse_args(arguments))
+    given = vars(
+        parser.parse_args(attach_negatives(sys.argv[1:] if arguments is None else arguments))
+    )
     if (command := given.pop("command", None)) is None:
         parser.print_help()
         return BAD_INPUT

@@ -1,6 +1,8 @@
 """Build the command line from the declared options."""
 
 import argparse
+import re
+from collections.abc import Sequence
 from dataclasses import Field, fields
 from typing import Any, Literal, get_args, get_origin
 
@@ -38,6 +40,17 @@ def build_parser() -> argparse.ArgumentParser:
             command,
         )
     return parser
+
+
+def attach_negatives(words: Sequence[str]) -> list[str]:
+    """Spell ``--missing -9,-999`` with an equals sign, or argparse would take it for two flags."""
+    joined: list[str] = []
+    for word in words:
+        if re.match(r"-\.?\d", word) and joined and re.fullmatch(r"--[a-z-]+", joined[-1]):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 def _usage(command: Command) -> str:
