@@ -136,25 +136,35 @@ class Matcher:
         if wanted.empty:
             return np.empty(0, np.int64)
         direct, swapped, is_indel = self._look_up(wanted)
+        either_way = np.where(direct >= 0, direct, swapped)
+        indel_rows = {"match": either_way, "skip": direct}.get(self.swapped_indels)
+        if indel_rows is None:
+            indel_rows = self._indels_by_evidence(wanted, direct, swapped, is_indel)
+        rows = np.where(is_indel, indel_rows, either_way)
+        is_lost = (rows < 0) & (either_way >= 0)
+        self._count(f"{what} matched with swapped alleles", (rows >= 0) & (rows != direct))
+        self._count(f"{what} left out as swapped indels", is_lost)
+        if is_lost.any() and self.swapped_indels == "auto":
+            self.account.warn(
+                f"{is_lost.sum():,} listed indels are in the genotypes only with swapped alleles, "
+                "and were left out as other variants. --swapped-indels match takes them."
+            )
+        return rows
+
+    def _indels_by_evidence(
+        self, wanted: pd.DataFrame, direct: np.ndarray, swapped: np.ndarray, is_indel: np.ndarray
+    ) -> np.ndarray:
+        """Let the substitutions show whether the genotypes have their alleles in order."""
         only_direct, only_swapped = (direct >= 0) & (swapped < 0), (direct < 0) & (swapped >= 0)
         n_direct, n_swapped = (only_direct & ~is_indel).sum(), (only_swapped & ~is_indel).sum()
-        either_way = np.where(direct >= 0, direct, swapped)
-        if self.swapped_indels == "match":
-            rows = either_way
-        elif self.swapped_indels == "skip":
-            rows = np.where(is_indel, direct, either_way)
-        elif self.ref_is_known and n_direct == 0 and n_swapped >= ENOUGH_TO_SHOW_ORDER:
+        if not self.ref_is_known:
+            self._ask_for_order(wanted[is_indel & ((direct >= 0) | (swapped >= 0))])
+        elif n_direct == 0 and n_swapped >= ENOUGH_TO_SHOW_ORDER:
             self.account.note(SECTION, "The genotypes have REF and ALT opposite to the list's.")
-            rows = np.where(is_indel, swapped, either_way)
-        else:
-            is_trusted = self.ref_is_known and not n_swapped and (n_direct or only_direct.any())
-            in_doubt = swapped >= 0 if self.ref_is_known else either_way >= 0
-            if not is_trusted:
-                self._ask_for_order(wanted[is_indel & in_doubt])
-            rows = np.where(is_indel, direct, either_way)
-        self._count(f"{what} matched with swapped alleles", (rows >= 0) & (rows != direct))
-        self._count(f"{what} left out as swapped indels", (rows < 0) & (either_way >= 0))
-        return rows
+            return swapped
+        elif n_swapped or (only_swapped.any() and not only_direct.any()):
+            self._ask_for_order(wanted[is_indel & (swapped >= 0)])
+        return direct
 
     def _ask_for_order(self, indels: pd.DataFrame) -> None:
         if indels.empty:
