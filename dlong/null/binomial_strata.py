@@ -38,19 +38,40 @@ def score_strata(u: np.ndarray, features: np.ndarray) -> ScoreStrata:
     squares = u**2 / np.mean(u**2)
     effective_cases = len(u) / np.mean(squares**2)
     stratum = _cut(_fitted_variance(squares, F), effective_cases)
-    sizes = np.bincount(stratum)
     # Without a case, scores differ only through the covariates, which a variant may well follow.
     has_case = (np.bincount(stratum, squares) > 0.25 * len(u) / effective_cases)[stratum]
+    return ScoreStrata(_even(u, F, stratum, has_case, effective_cases), stratum)
 
-    def centred(values: np.ndarray) -> np.ndarray:
-        return has_case * (values - (np.bincount(stratum, values) / sizes)[stratum])
 
-    within = np.column_stack([centred(column) for column in F.T])
+def _even(
+    u: np.ndarray, F: np.ndarray, stratum: np.ndarray, used: np.ndarray, n_cases: float
+) -> np.ndarray:
+    """Make the scores' mean and variance unrelated to F within the strata.
+
+    A stratum holds few cases. By chance a group can have more than its share of them, and the
+    strata would then understate the variance of every variant that is private to that group.
+    """
+    sizes = np.bincount(stratum)
+
+    def means(values: np.ndarray) -> np.ndarray:
+        return (np.bincount(stratum, values) / sizes)[stratum]
+
+    within = np.column_stack([used * (column - means(column)) for column in F.T])
     # F has unit variances, so a direction that the strata explain leaves only rounding errors.
     values, vectors = np.linalg.eigh(within.T @ within / len(u))
-    kept = values > 1e-9
-    slopes = vectors[:, kept] @ (u @ within @ vectors[:, kept] / values[kept] / len(u))
-    return ScoreStrata(centred(u) - within @ slopes, stratum)
+    basis = within @ (vectors[:, values > 1e-9] / np.sqrt(values[values > 1e-9]))
+
+    def residual(x: np.ndarray) -> np.ndarray:
+        return used * (x - means(x)) - basis @ (x @ basis) / len(x)
+
+    x = residual(u)
+    for _ in range(3):
+        variance = means(x**2)
+        # A ridge of one case's weight keeps the steps small where cases are few.
+        information = (basis.T * variance) @ basis + (u @ u) / n_cases * np.eye(basis.shape[1])
+        log_ratio = basis @ np.linalg.solve(information, (x**2 - variance) @ basis)
+        x = residual(x * np.exp(-np.clip(log_ratio, -0.5, 0.5) / 2))
+    return x
 
 
 def _fitted_variance(squares: np.ndarray, F: np.ndarray) -> np.ndarray:
