@@ -47,7 +47,7 @@ def make_cohort(folder, people, genes, gene_size, effect):
 
 
 def time_run(folder, family):
-    """Return the wall seconds, CPU seconds and peak GB of `dlong select`, and its selected genes."""
+    """Return the wall seconds, CPU seconds and peak GB of `dlong select`, and what it selects."""
     command = [Path(sys.executable).with_name("dlong"), "select", "--quiet", "-o", folder / family]
     command += ["--geno", folder / "geno.vcz", "--regions", folder / "regions.tsv"]
     command += ["--pheno", folder / "pheno.tsv", "--covar", ",".join(COVARIATES)]

@@ -27,11 +27,16 @@ SCENARIOS = [
     ("mixed", "normal", "gaussian", None),
     ("rare", "5% outcome", "binomial", -3.05),
     ("rare", "log-normal", "gaussian", None),
+    ("rare, private to a group", "normal, SD by group", "gaussian", None),
 ]
+# Three ancestry groups: their shares of the people, and the SDs of their trait.
+GROUP_SHARES, GROUP_SDS = (0.7, 0.2, 0.1), np.array([1, 1.5, 0.7])
 
 
 def simulate(rng, n_people, scenario, n_causal):
     genes, trait, family, intercept = scenario
+    if genes not in ("rare", "mixed"):
+        return simulate_groups(rng, n_people)
     if genes == "rare":
         carriers = rng.integers(5, 31, N_GENES)
         carriers[:n_causal] = CAUSAL_CARRIERS
@@ -41,12 +46,27 @@ def simulate(rng, n_people, scenario, n_causal):
     X, burden = cohorts.covariates(rng, n_people), Z[:, :n_causal] - Z[:, :n_causal].min(axis=0)
     shift = STRONG_EFFECT[family] * (burden * CAUSAL_CARRIERS / burden.sum(axis=0)).sum(axis=1)
     mean = 0.5 * X[:, :, 0] + shift[:, None]
-    noise = rng.multivariate_normal(np.zeros(3), cohorts.correlation_matrix("ar1", 0.7), n_people)
+    noise = serial_noise(rng, n_people)
     if family == "binomial":
         y = (ndtr(noise) < expit(intercept + mean)).astype(float)
     else:
         y = np.exp(mean + noise) if trait == "log-normal" else mean + noise
     return cohorts.cohort_of(y, X), Z
+
+
+def simulate_groups(rng, n_people):
+    """Simulate a null cohort whose covariates show the groups, as principal components do."""
+    group = rng.choice(3, n_people, p=GROUP_SHARES)
+    X, Z = cohorts.covariates(rng, n_people), np.zeros((n_people, N_GENES))
+    X[:, :, 1:] = (np.eye(3)[group, 1:] + rng.normal(0, 0.1, (n_people, 2)))[:, None]
+    for gene, count in enumerate(rng.integers(5, 31, N_GENES)):
+        Z[rng.permutation(np.flatnonzero(group == gene % 3))[:count], gene] = 1
+    y = GROUP_SDS[group, None] * serial_noise(rng, n_people)
+    return cohorts.cohort_of(y, X), cohorts.standardized(Z)
+
+
+def serial_noise(rng, n_people):
+    return rng.multivariate_normal(np.zeros(3), cohorts.correlation_matrix("ar1", 0.7), n_people)
 
 
 def selected_genes(n_people, place, n_causal, replicates):

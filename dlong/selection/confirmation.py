@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import ndtri_exp
 
 from dlong.association.saddlepoint import ScoreDistribution
+from dlong.null.binomial_strata import score_strata
 from dlong.selection.design import Design
 from dlong.selection.glm import fit_glm
 from dlong.selection.qif import QifFit
@@ -51,9 +52,12 @@ def _chi_square(design: Design, fit: QifFit, kept: np.ndarray, gene: int) -> flo
     s, e = reduced.residuals(reduced.predictor(fit_glm(reduced, fit.glm.take(others)).beta))
     visit_weights = fit.R.solve(design, s[:, None])[:, 0]
     u, weights = design.person_sums(visit_weights * e), design.person_sums(visit_weights * s)
-    given = np.hstack([design.person_sums(reduced.X) / design.visits[:, None], reduced.Z])
+    means = design.person_sums(reduced.X) / design.visits[:, None]
+    given = np.hstack([means, reduced.Z])
     basis = given @ inverse_root(given.T @ (weights[:, None] * given))
     score = design.Z[:, gene - design.n_covariates]
     c = score - basis @ ((weights * score) @ basis)
-    log_p = ScoreDistribution(u).log_p(c - c.mean())
+    # Rare variants cluster in ancestry groups, whose scores may spread wider than others'.
+    strata = score_strata(u, np.column_stack([means, np.log(design.visits)]))
+    log_p = ScoreDistribution(strata.residual, strata.stratum).log_p(c - c.mean())
     return float(ndtri_exp(log_p - np.log(2)) ** 2)

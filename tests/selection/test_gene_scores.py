@@ -19,7 +19,7 @@ REGIONS = pd.DataFrame(
 
 @pytest.fixture
 def calls(tmp_path):
-    """Major ALT alleles, missing calls, a monomorphic variant, and one that everybody carries once."""
+    """Major ALT alleles, missing calls, a monomorphic variant, and one of heterozygotes alone."""
     rng = np.random.default_rng(0)
     calls = rng.binomial(2, np.r_[0, 0.02, 0.05, np.linspace(0.1, 0.95, 9)][:, None], (12, 90))
     calls[rng.random(calls.shape) < 0.03] = MISSING

@@ -6,8 +6,10 @@ from numpy.testing import assert_allclose
 from scipy.special import chdtri
 
 from dlong.options.selection import SelectionOptions
+from dlong.selection.confirmation import confirm
 from dlong.selection.moments import Quadratic
 from dlong.selection.preparation import covariate_design
+from dlong.selection.qif import fit_qif
 from dlong.selection.scad import SCAD_A, Criterion, polish, profile, scad_path
 from dlong.selection.screening import select_genes
 from dlong.selection.search import Procedure, select_terms
@@ -71,6 +73,21 @@ def test_the_guards_quieten_null_cohorts_of_rare_genes():
     )
 
     assert guarded <= 0.1 < unguarded
+
+
+def test_confirmation_compares_carriers_with_people_whose_trait_varies_alike(make_design):
+    design = make_design(n_people=1000, binomial=False, effect=0)
+    is_in_group = np.repeat(np.arange(1000) < 200, design.visits)
+    design.X[:, 2], design.Z[:, 0] = is_in_group, np.arange(1000) < 10
+    design.y[is_in_group] *= 4
+    # The carriers' mean is two of their own group's standard errors, and many more of everyone's.
+    carriers = slice(design.offsets[10])
+    design.y[carriers] += 2 * 3.4 / np.sqrt(10) - design.y[carriers].mean()
+    model = design.take_terms(np.arange(4))
+
+    _, chi2 = confirm(model, fit_qif(model, BINOMIAL.working), price=lambda size: 0)
+
+    assert 1 < chi2[3] < 7
 
 
 def test_confirmation_drops_a_gene_that_two_extreme_people_carry(make_design):

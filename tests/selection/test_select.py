@@ -226,3 +226,15 @@ def test_bad_input_names_its_cause(select, pathway, options, message):
 
     with pytest.raises(dlong.InputError, match=message):
         select(pheno=pheno, **options)
+
+
+def test_the_documented_python_runs(reference, monkeypatch):
+    checkout, names = reference.parents[1], {}
+    monkeypatch.chdir(checkout)
+    monkeypatch.setattr("dlong.options.selection.DEFAULT_SUBSAMPLES", 2)
+    page = (checkout / "docs" / "selection.md").read_text()
+
+    exec(page.split("```python")[1].split("```")[0], names)
+
+    assert chosen(names["table"].set_index("term")) == list(GENES)
+    assert names["scores"]["score"].shape == (500, 37)
