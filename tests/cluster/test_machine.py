@@ -1,9 +1,17 @@
-"""The configuration that we ship for one large machine."""
+"""Worker processes on one machine."""
 
+import pandas as pd
 import pytest
 
+import dlong
 from dlong.core.jit import cache_folder
-from tests.cluster.processes import DEPLOYMENTS, environment, listening_until_exit, running
+from tests.cluster.processes import (
+    DEPLOYMENTS,
+    environment,
+    listening_until_exit,
+    running,
+    scheduler,
+)
 
 pytestmark = pytest.mark.system
 
@@ -22,3 +30,14 @@ def test_worker_processes_listen_on_loopback_only_and_give_the_local_results(stu
     assert len(sockets) >= 5 and {found.ip for found in sockets} == {"127.0.0.1"}
     assert list((tmp_path / "temp").rglob("*.pem")) == []
     study.assert_local_results(tmp_path / "out")
+
+
+def test_select_gives_the_local_results_on_worker_processes(study, tmp_path):
+    files = {"geno": "geno.bed", "pheno": "pheno.tsv", "regions": "regions.tsv"}
+    inputs = {option: study.folder / name for option, name in files.items()}
+    local = dlong.select(**inputs, trait="y", workers=1)
+    with scheduler(tmp_path) as cluster, cluster.worker("--no-nanny"):
+        remote = dlong.select(**inputs, trait="y", scheduler_file=cluster.file)
+
+    assert local["qif_estimate"].notnull().any()
+    pd.testing.assert_frame_equal(remote.to_dataframe(), local.to_dataframe(), rtol=1e-9)

@@ -3,8 +3,10 @@
 import getpass
 import os
 import runpy
+import signal
 import socket
 import subprocess
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -133,6 +135,21 @@ def test_a_scan_outlasts_the_cancelling_of_its_jobs(
         scan.result(300)
 
     study.assert_local_results(tmp_path / "out")
+    until(lambda: not queued())
+    assert list((tmp_path / "shared").iterdir()) == []
+
+
+def test_ctrl_c_cancels_the_jobs_and_does_not_pass_for_success(
+    configure, study, sabotage, tmp_path
+):
+    options = configure(worker_extra_args=["--preload", str(sabotage.script)])
+    flags = ["--cluster=slurm", "--workers=1", f"--cluster-config={options['cluster_config']}"]
+    command = [sys.executable, sabotage.script, "scan", *study.flags, *flags, "-o", tmp_path / "o"]
+    sabotage.hold()
+    with running(*command, env=sabotage.env) as driver:
+        sabotage.held(1, lambda: driver.poll() is not None)
+        driver.send_signal(signal.SIGINT)
+        assert driver.wait(120) == 130
     until(lambda: not queued())
     assert list((tmp_path / "shared").iterdir()) == []
 

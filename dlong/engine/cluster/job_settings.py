@@ -6,6 +6,7 @@ from typing import Any
 import dask
 import yaml
 from dask.utils import parse_bytes
+from distributed import Security
 
 from dlong.core.errors import InputError
 from dlong.options.cluster import ClusterOptions
@@ -63,12 +64,23 @@ def cluster_arguments(config: dict[str, Any], workers: int, folder: Path) -> dic
         "cores": cores,
         "processes": processes,
         "memory": memory,
-        "security": True,
-        "shared_temp_directory": str(folder),
+        "security": _new_keys(folder),
         "log_directory": str(Path(config["log-directory"] or folder).expanduser().absolute()),
         "worker_extra_args": [*(config["worker-extra-args"] or ()), *PRIVATE_WORKER_PAGE],
         "scheduler_options": scheduler | PRIVATE_SCHEDULER_PAGE,
     }
+
+
+def _new_keys(folder: Path) -> Security:
+    """Write the files ourselves: dask-jobqueue's last until they are garbage-collected."""
+    made = Security.temporary()
+    files = {"tls_ca_file": str(folder / "cert.pem")}
+    for part in ("cert", "key"):
+        path = folder / f"{part}.pem"
+        path.touch(0o600)
+        path.write_text(getattr(made, f"tls_worker_{part}"))
+        files |= {f"tls_{role}_{part}": str(path) for role in ("client", "scheduler", "worker")}
+    return Security(require_encryption=True, **files)
 
 
 def _dashed(settings: dict[str, Any]) -> dict[str, Any]:

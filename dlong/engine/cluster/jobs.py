@@ -186,7 +186,7 @@ def _new_cluster(cluster_class: Any, arguments: dict[str, Any]) -> Any:
 
 @contextmanager
 def _private_folder(parent: str | None) -> Iterator[Path]:
-    """Make a folder that the nodes can see. After a failure it stays, if it holds logs."""
+    """Make a folder that the nodes can see. After a failure, its logs stay."""
     root = Path(os.path.expandvars(parent or "~/.cache/dlong")).expanduser().absolute()
     try:
         root.mkdir(parents=True, exist_ok=True)
@@ -196,10 +196,17 @@ def _private_folder(parent: str | None) -> Iterator[Path]:
             f"Cannot write to {root}: {error.strerror}. Set `shared-temp-directory` in "
             "--cluster-config to a folder that the nodes can see."
         ) from error
+    has_failed = False
     try:
         yield folder
-        shutil.rmtree(folder, ignore_errors=True)
+    except Exception:
+        has_failed = True
+        raise
     finally:
-        for key in folder.glob(".dask-jobqueue.*"):
-            # dask-jobqueue removes the empty file itself, and complains if it is gone.
-            key.write_bytes(b"")
+        for path in folder.iterdir():
+            if path.suffix == ".pem" or not has_failed:
+                # NFS refuses to remove a log that a job still has open.
+                with suppress(OSError):
+                    path.unlink()
+        with suppress(OSError):
+            folder.rmdir()
