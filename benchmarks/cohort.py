@@ -92,10 +92,12 @@ def health_records(rng: np.random.Generator, ids: np.ndarray, counts: np.ndarray
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
-    options = pyarrow.csv.WriteOptions(False, delimiter="\t", quoting_style="none")
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
     with path.open("wb") as file:
         file.write("\t".join(table).encode() + b"\n")
-        pyarrow.csv.write_csv(pa.Table.from_pandas(table.round(5), None, False), file, options)
+        pyarrow.csv.write_csv(
+            pa.Table.from_pandas(table.round(5), preserve_index=False), file, options
+        )
 
 
 if __name__ == "__main__":
