@@ -3,7 +3,7 @@
 import warnings
 
 import numpy as np
-from scipy.cluster.vq import kmeans2, vq
+from scipy.cluster.vq import kmeans2
 
 from dlong.quality.noise import reach_of_noise, robust_sd
 from dlong.quality.panel import Panel
@@ -45,10 +45,16 @@ def ancestry_groups(scores: np.ndarray) -> np.ndarray:
         return np.zeros(len(scores), np.int64)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "One of the clusters is empty")
-        centres, cell = kmeans2(scores, number, iter=30, minit="++", seed=0)
-    sizes = np.bincount(cell, minlength=number)
-    by_size = np.argsort(-sizes, kind="stable")
-    return vq(scores, centres[by_size[sizes[by_size] >= SMALLEST_GROUP]])[0].astype(np.int64)
+        cell = kmeans2(scores, number, iter=30, minit="++", seed=0)[1]
+    # Small cells join their neighbours, so that a small population cut in two is whole again.
+    while True:
+        _, cell, sizes = np.unique(cell, return_inverse=True, return_counts=True)
+        if sizes[smallest := sizes.argmin()] >= SMALLEST_GROUP:
+            return np.argsort(np.argsort(-sizes, kind="stable"))[cell]
+        centres = np.array([scores[cell == each].mean(axis=0) for each in range(len(sizes))])
+        distance = np.linalg.norm(centres - centres[smallest], axis=1)
+        distance[smallest] = np.inf
+        cell[cell == smallest] = distance.argmin()
 
 
 def find_outliers(scores: np.ndarray, group: np.ndarray, limit: float) -> np.ndarray:
@@ -88,5 +94,7 @@ def inbreeding(panel: Panel, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray
 def inbreeding_limits(halves: np.ndarray, group: np.ndarray, least: float) -> np.ndarray:
     """Return each group's limit on F: `least`, or more where chance alone would exceed that."""
     chance = FALSE_INBREEDING / len(group)
+    # A small group measures its own noise poorly, so the cohort's is the floor.
+    least = max(least, reach_of_noise(halves[0], halves[1], chance))
     by_group = (halves[:, group == number] for number in range(group.max() + 1))
-    return np.array([max(least, reach_of_noise(*own, chance)) for own in by_group])
+    return np.array([max(least, reach_of_noise(one, other, chance)) for one, other in by_group])

@@ -12,7 +12,7 @@ from dlong.quality.passes import run_tasks
 
 MAX_PEOPLE = 20_000
 MAX_PAIRS = 5_000_000
-THIRD_DEGREE = 2**-4.5
+SECOND_DEGREE, THIRD_DEGREE = 2**-3.5, 2**-4.5
 # The chance that noise gives a person a relative.
 FALSE_RELATIVES = 0.01
 PEOPLE_IN_A_TASK = 64

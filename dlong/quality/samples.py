@@ -88,7 +88,7 @@ def _kinship(panel: Panel, executor: Executor, account: Account) -> Kinship | No
         )
         return None
     kinship, limit = relatives.find_relatives(panel, executor)
-    if limit > relatives.THIRD_DEGREE:
+    if limit > relatives.SECOND_DEGREE:
         account.warn(
             f"With {len(panel):,} pruned variants, kinship under {min(limit, 0.5):.2f} cannot be "
             "told from noise (siblings have 0.25), so the kinship table and the unrelated subset "
@@ -111,9 +111,10 @@ def _inbred(
         )
         return np.zeros(len(group), bool)
     if (widest := (1 + limits.max()) / 2) > highest + 1e-9:
-        account.warn(
+        account.note(
+            SECTION,
             f"The variants are too few or too linked to tell a self-kinship of {highest:g} from "
-            f"noise. The limit was raised to what chance gives, at most {widest:.3f}."
+            f"noise. The limit was raised to what chance gives, at most {widest:.3f}.",
         )
     return inbreeding >= limits[group]
 

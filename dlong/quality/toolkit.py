@@ -4,6 +4,8 @@ import importlib.util
 
 import dask
 import dask.array as da
+import dask.local
+import dask.threaded
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -35,7 +37,7 @@ def hardy_weinberg(counts: np.ndarray, threads: int) -> np.ndarray:
         coords={"genotypes": ["0/0", "0/1", "1/1"]},
     )
     tested = sgkit.hardy_weinberg_test(dataset, ploidy=2, alleles=2, merge=False)
-    p = tested["variant_hwe_p_value"].data.compute(scheduler="threads", num_workers=threads)
+    p = tested["variant_hwe_p_value"].data.compute(scheduler=dask.threaded.get, num_workers=threads)
     return p[triple.ravel()].reshape(counts.shape[:-1])
 
 
@@ -52,7 +54,7 @@ def leading_loadings(doses: np.ndarray, n_components: int) -> np.ndarray:
     import sgkit
 
     dataset = xr.Dataset({"call_alternate_allele_count": (("variants", "samples"), doses)})
-    with dask.config.set(scheduler="synchronous"):
+    with dask.config.set(scheduler=dask.local.get_sync):
         found = sgkit.pca(
             dataset.chunk(), n_components, ploidy=2, algorithm="randomized", n_iter=2, merge=False
         )

@@ -120,7 +120,8 @@ def _density(axes: Axes, points: np.ndarray, min_cell: int) -> None:
     """Use the finest grid whose cells that can be shown hold most of the people."""
     centre, reach = points.mean(axis=0), 6 * points.std(axis=0) + 1e-9
     for bins in (160, 120, 90, 70, 50, 40, 30, 20, 12):
-        counts, x, y = np.histogram2d(*points.T, bins, np.c_[centre - reach, centre + reach])
+        x, y = np.linspace(centre - reach, centre + reach, bins + 1).T
+        counts = np.histogramdd(points, [x, y])[0]
         is_shown = counts > min_cell
         if counts[is_shown].sum() >= 0.8 * len(points):
             break

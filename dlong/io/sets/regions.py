@@ -94,11 +94,12 @@ def _read_table(source: Source) -> pd.DataFrame:
 
 def _read_ranges(source: Source, first_base: int) -> pd.DataFrame:
     """Read lines of ``chrom start end [name]``, whose starts count from `first_base`."""
-    rows = []
+    rows: list[tuple[str, str, int, int]] = []
     for number, line in numbered_lines(source):
         if line.startswith("#") or line.split(None, 1)[0] in ("track", "browser"):
             continue
-        chrom, start, end, gene, *_ = [*re.split(r" *\t *" if "\t" in line else " +", line), *"..."]
+        cells = re.split(r" *\t *" if "\t" in line else " +", line)
+        chrom, start, end, gene = [*cells, ".", ".", "."][:4]
         if not rows and "start" in start.lower():
             continue
         low, high = _position(start), _position(end)
