@@ -163,7 +163,8 @@ class SaddlepointTails:
         variance = np.append(pooled @ with_pooled, scores.variance[single])
         offsets, person, dose = self._sum_of_variants(pooled)
         # Only the entries of these alleles are read, so the pool borrows placeholder counts.
-        pool = MinorAlleles(offsets, person, dose, dose > 0, *np.zeros((3, 1)), np.zeros(1, bool))
+        zero = np.zeros(1)
+        pool = MinorAlleles(offsets, person, dose, dose > 0, zero, zero, zero, zero > 0)
         alleles = MinorAlleles.concatenate([pool, scores.alleles.take(single)])
         found = deviates(scores.people, _columns(alleles), variance)
         weight = np.append(variance[0] > COLLINEAR * pooled**2 @ scores.unadjusted, weights[single])
