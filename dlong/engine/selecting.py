@@ -1,6 +1,6 @@
 """Select genes for one trait, and lay the outcome out as a table."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from dlong.core.cohort import Cohort
 from dlong.engine.executor import Executor, Lost
 from dlong.engine.gene_scores import StoredGenes
 from dlong.engine.progress import stage
+from dlong.engine.resources import usable_cores
 from dlong.options.selection import SelectionOptions
 from dlong.selection.design import Design
 from dlong.selection.moments import Working
@@ -49,6 +50,10 @@ def select_for_trait(
     account: Account,
 ) -> TraitSelection:
     covariates = covariate_design(cohort, options.family == "binomial", options.ranks)
+    if covariates.binomial:
+        account.note(f"trait {cohort.trait}", f"A case has the value {cohort.y.max():g}.")
+    # The shortlist is fitted here, whether the tasks run here or on a cluster.
+    covariates = replace(covariates, threads=min(executor.slots, usable_cores()) or 1)
     shortlist = select_genes(covariates, genes, options)
     table = _candidates(cohort, genes)
     # The row of the table for each term of the shortlist's design.

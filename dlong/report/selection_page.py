@@ -91,7 +91,7 @@ def _gene_table(genes: pd.DataFrame, rule: CountRule) -> html.Html:
             coarse.count(int(gene.n_carriers)),
             _estimate(gene),
             MISSING if np.isnan(gene.frequency) else f"{gene.frequency:.0%}",
-            NOTES[gene.status],
+            NOTES.get(gene.status, gene.status),
         )
         for gene in genes.itertuples()
     )

@@ -1,7 +1,9 @@
 """A marginal model whose gene scores are held once for each person, never for each visit."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -9,6 +11,8 @@ from scipy.special import expit
 
 # Sums run over blocks of whole people that are small enough to stay in the processor's cache.
 BLOCK_VISITS = 16_384
+
+Sums = tuple[np.ndarray, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +32,8 @@ class Design:
         float64, shape (visits, covariates). The first column is the intercept.
     Z
         float64, shape (people, genes).
+    threads
+        How many blocks of people are summed at once. A subset of the people goes back to 1.
     """
 
     offsets: np.ndarray
@@ -37,6 +43,7 @@ class Design:
     X: np.ndarray
     Z: np.ndarray
     binomial: bool
+    threads: int = 1
 
     @property
     def n_people(self) -> int:
@@ -84,16 +91,23 @@ class Design:
         offsets = np.concatenate([[0], np.cumsum(self.visits[kept])])
         return self._part(offsets, np.repeat(kept, self.visits), kept)
 
-    def blocks(self) -> Iterator["Design"]:
-        """Yield views of consecutive people."""
+    def total(self, sums: Callable[["Design", np.ndarray], Sums], predictor: np.ndarray) -> Sums:
+        """Add up ``sums(block, its predictor)`` over blocks of people, always in the same order."""
+
+        def of_block(bounds: tuple[int, int]) -> Sums:
+            offsets = self.offsets[bounds[0] : bounds[1] + 1]
+            visits = slice(offsets[0], offsets[-1])
+            return sums(self._part(offsets - offsets[0], visits, slice(*bounds)), predictor[visits])
+
+        if len(self.y) <= BLOCK_VISITS:
+            return sums(self, predictor)
         starts = np.searchsorted(self.offsets, np.arange(0, len(self.y), BLOCK_VISITS))
-        bounds = sorted({*starts.tolist(), self.n_people})
-        for first, stop in pairwise(bounds):
-            offsets = self.offsets[first : stop + 1]
-            yield self._part(offsets - offsets[0], slice(*offsets[[0, -1]]), slice(first, stop))
+        blocks = pairwise(sorted({*starts.tolist(), self.n_people}))
+        with ThreadPoolExecutor(self.threads) as pool:
+            return reduce(lambda a, b: tuple(map(np.add, a, b)), pool.map(of_block, blocks))
 
     def _part(
         self, offsets: np.ndarray, visits: np.ndarray | slice, people: np.ndarray | slice
     ) -> "Design":
-        by_visit = (values[visits] for values in (self.time, self.slot, self.y, self.X))
-        return Design(offsets, *by_visit, self.Z[people], self.binomial)  # type: ignore[call-arg]
+        time, slot, y, X = (values[visits] for values in (self.time, self.slot, self.y, self.X))
+        return Design(offsets, time, slot, y, X, self.Z[people], self.binomial)

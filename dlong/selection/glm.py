@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dlong.selection.design import Design
+from dlong.selection.design import Design, Sums
 from dlong.selection.sums import expand_product, inverse_root
 
 MOST_STEPS = 100
@@ -63,15 +63,15 @@ def _newton(design: Design, start: Glm) -> tuple[np.ndarray, np.ndarray | None]:
     return beta, step
 
 
-def score_and_information(design: Design, predictor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    score, H, start = np.zeros(design.n_terms), np.zeros((design.n_terms,) * 2), 0
-    for block in design.blocks():
-        s, e = block.residuals(predictor[start : start + len(block.y)])
-        start += len(block.y)
-        SX = s[:, None] * block.X
-        score += np.concatenate([e @ SX, block.person_sums(s * e) @ block.Z])
-        H += expand_product(block, SX, SX)
-    return score, H
+def score_and_information(design: Design, predictor: np.ndarray) -> Sums:
+    return design.total(_block_sums, predictor)
+
+
+def _block_sums(block: Design, predictor: np.ndarray) -> Sums:
+    s, e = block.residuals(predictor)
+    SX = s[:, None] * block.X
+    score = np.concatenate([e @ SX, block.person_sums(s * e) @ block.Z])
+    return score, expand_product(block, SX, SX)
 
 
 def newton_step(

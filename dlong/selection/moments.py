@@ -10,6 +10,7 @@ With ``S = diag(sqrt(v))``, Pearson residuals e and basis matrices Ma, summed ov
 """
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -17,7 +18,7 @@ from scipy.linalg import solve_triangular
 
 from dlong.core.jit import kernel
 from dlong.selection.covariance import ResidualCovariance
-from dlong.selection.design import Design
+from dlong.selection.design import Design, Sums
 from dlong.selection.sums import (
     expand_product,
     expand_vector,
@@ -89,27 +90,31 @@ def quadratic(
 
 def moment_sums(
     design: Design, predictor: np.ndarray, R: ResidualCovariance, working: Working
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+) -> Sums:
     """Return g, G and B."""
-    k, n_bases, alpha = design.n_terms, working.n_bases, working.alpha(design)
-    g, G, B = np.zeros(n_bases * k), np.zeros((n_bases * k, k)), np.zeros((n_bases * k,) * 2)
-    span = [slice(a * k, (a + 1) * k) for a in range(n_bases)]
-    start = 0
-    for block in design.blocks():
-        s, e = block.residuals(predictor[start : start + len(block.y)])
-        start += len(block.y)
-        bases = _bases(block, s[:, None] * block.X, R, working.correlation)
-        by_person = [person_products(block.offsets, e, basis) for basis in bases]
-        g += np.concatenate([expand_vector(block, sums) for sums in by_person])
-        G += np.vstack([expand_product(block, basis, bases[0]) for basis in bases])
-        if alpha < 1:
-            each = np.hstack([part for sums in by_person for part in (sums, sums[:, :1] * block.Z)])
-            B += (1 - alpha) * (each.T @ each)
-        if alpha > 0:
-            covaried = [R.times(block, basis) for basis in bases]
-            for a, b in combinations_with_replacement(range(n_bases), 2):
-                B[span[a], span[b]] += alpha * expand_product(block, bases[a], covaried[b])
-    return g, G, np.triu(B) + np.triu(B, 1).T
+    sums = partial(_block_sums, R=R, correlation=working.correlation, alpha=working.alpha(design))
+    g, G, upper = design.total(sums, predictor)
+    return g, G, np.triu(upper) + np.triu(upper, 1).T
+
+
+def _block_sums(
+    block: Design, predictor: np.ndarray, R: ResidualCovariance, correlation: str, alpha: float
+) -> Sums:
+    s, e = block.residuals(predictor)
+    bases, k = _bases(block, s[:, None] * block.X, R, correlation), block.n_terms
+    by_person = [person_products(block.offsets, e, basis) for basis in bases]
+    g = np.concatenate([expand_vector(block, sums) for sums in by_person])
+    G = np.vstack([expand_product(block, basis, bases[0]) for basis in bases])
+    B = np.zeros((len(g), len(g)))
+    if alpha < 1:
+        each = np.hstack([part for sums in by_person for part in (sums, sums[:, :1] * block.Z)])
+        B += (1 - alpha) * (each.T @ each)
+    if alpha > 0:
+        covaried = [R.times(block, basis) for basis in bases]
+        for a, b in combinations_with_replacement(range(len(bases)), 2):
+            product = expand_product(block, bases[a], covaried[b], is_symmetric=a == b)
+            B[a * k : (a + 1) * k, b * k : (b + 1) * k] += alpha * product
+    return g, G, B
 
 
 def _bases(

@@ -80,16 +80,20 @@ def _solve(
     most_steps, tolerance = STOPPING[working.weight]
     beta, predictor = glm.beta, design.predictor(glm.beta)
     previous, damping, information = np.zeros(len(beta)), 1.0, None
+    is_linear = working.alpha(design) == 1 and not design.binomial
     for _ in range(most_steps):
         local = quadratic(design, predictor, R, working)
         step, gain = newton_step(local.score, local.H, beta, glm.prior)
         information = local.H if information is None else information
         if (beta - glm.beta) @ information @ (beta - glm.beta) > RUNAWAY * len(beta):
             return None
-        if gain < tolerance:
+        # Steps shrink geometrically, so the last two foretell the next, which costs a pass.
+        previous_gain = previous @ local.H @ previous
+        next_is_last = damping == 1 and gain < 1e-3 and gain**2 < tolerance * previous_gain
+        if is_linear or gain < tolerance or next_is_last:
             return beta + step, local
         # A step that undoes most of the one before shows that W moves too much with b.
-        if step @ local.H @ previous < -0.5 * (previous @ local.H @ previous):
+        if step @ local.H @ previous < -0.5 * previous_gain:
             damping /= 2
         move = design.predictor(step)
         length = damping * (step_length(predictor, move) if design.binomial else 1)

@@ -18,16 +18,19 @@ def expand_vector(design: Design, by_person: np.ndarray) -> np.ndarray:
     return np.concatenate([by_person.sum(axis=0), by_person[:, 0] @ design.Z])
 
 
-def expand_product(design: Design, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+def expand_product(
+    design: Design, left: np.ndarray, right: np.ndarray, is_symmetric: bool = True
+) -> np.ndarray:
     """Return ``(L D)' (M D)`` from ``L X`` and ``M X``, where L and M act within people."""
     q, Z = design.n_covariates, design.Z
     product = np.empty((design.n_terms, design.n_terms))
     product[:q, :q] = left.T @ right
     if Z.shape[1]:
         first_rows = person_products(design.offsets, left[:, 0].copy(), right)
-        first_columns = person_products(design.offsets, right[:, 0].copy(), left)
-        product[q:, :q] = Z.T @ first_rows
-        product[:q, q:] = first_columns.T @ Z
+        product[:q, q:] = first_rows.T @ Z
+        product[q:, :q] = product[:q, q:].T
+        if not is_symmetric:
+            product[:q, q:] = person_products(design.offsets, right[:, 0].copy(), left).T @ Z
         product[q:, q:] = _weighted_gram(Z, first_rows[:, :1])
     return product
 

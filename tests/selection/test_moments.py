@@ -55,7 +55,7 @@ def dense_sums(design, beta, correlation):
 @pytest.mark.parametrize("correlation", ["independence", "exchangeable", "ar1", "fitted"])
 def test_quadratic_matches_dense_formula(make_design, monkeypatch, correlation, weight, binomial):
     monkeypatch.setattr(design_module, "BLOCK_VISITS", 200)
-    design = make_design(n_people=150, binomial=binomial)
+    design = replace(make_design(n_people=150, binomial=binomial), threads=2)
     beta = np.linspace(-0.3, 0.4, design.n_terms)
     g, G, C, Cmodel = dense_sums(design, beta, correlation)
     alpha = {"model": 1, "shrunk": 10 * len(g) / 150, "classic": 0}[weight]
