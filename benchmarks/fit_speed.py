@@ -1,6 +1,92 @@
-"""Time the null fit on a cohort folder with a pheno.tsv, such as the benchmark cohort.
+"""Time `dlong.fit` on a table in memory, for the benchmark cohort in FOLDER.
 
-    python -m benchmarks.fit_speed FOLDER [CASE ...]
-
-Each fit starts from a table in memory, and so includes building the cohort.
+python -m benchmarks.fit_speed FOLDER [default] [slope] [families] [traits] [large_family]
 """
+
+import argparse
+import resource
+import time
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import dlong
+from benchmarks.cohort import COVARIATES
+from benchmarks.measure import Figure, Usage, ratio, run_cases
+from benchmarks.study import Study
+
+TARGET_SECONDS, MOST_TIMES = 3, 5
+LARGE_FAMILY = 3000
+
+
+@cache
+def table(folder: Path) -> pd.DataFrame:
+    visits = pd.read_csv(Study(folder).pheno, sep="\t", engine="pyarrow")
+    # Imports and compilation are paid once, and are no part of a fit.
+    first = visits[visits.IID.isin(visits.IID.unique()[:100])]
+    dlong.fit(first, trait="y", kinship=siblings(first, 2), quiet=True)
+    return visits
+
+
+def timed(visits: pd.DataFrame, trait: str = "y", **options: Any) -> Usage:
+    """The memory is the peak of this process so far, with the table."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    dlong.fit(visits, trait=trait, covar=COVARIATES, quiet=True, **options)
+    gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return Usage(time.perf_counter() - wall, time.process_time() - cpu, gigabytes)
+
+
+@cache
+def plain(folder: Path) -> Usage:
+    return min(timed(table(folder)) for _ in range(2))
+
+
+def siblings(visits: pd.DataFrame, size: int, share: float = 0.3) -> pd.DataFrame:
+    ids = np.asarray(visits.IID.unique())
+    families = ids[: int(share * len(ids)) // size * size].reshape(-1, size)
+    first, second = (families[:, member].ravel() for member in np.triu_indices(size, 1))
+    return pd.DataFrame({"IID1": first, "IID2": second, "kinship": 0.25})
+
+
+def against_plain(work: str, usage: Usage, folder: Path) -> Figure:
+    figure = ratio(work, usage, plain(folder), MOST_TIMES)
+    return figure._replace(measured=f"{figure.measured}; {usage.cpu:.1f} s of CPU")
+
+
+def default(arguments: argparse.Namespace) -> Iterator[Figure]:
+    visits, usage = table(arguments.folder), plain(arguments.folder)
+    work = f"Null fit, {len(visits):,} visits, {len(COVARIATES) + 2} columns, table in memory"
+    yield Figure(work, usage, f"{TARGET_SECONDS} s", usage.wall <= TARGET_SECONDS)
+
+
+def slope(arguments: argparse.Namespace) -> Iterator[Figure]:
+    usage = timed(table(arguments.folder), tests="time")
+    yield against_plain("Null fit with a slope", usage, arguments.folder)
+
+
+def families(arguments: argparse.Namespace) -> Iterator[Figure]:
+    visits = table(arguments.folder)
+    usage = timed(visits, kinship=siblings(visits, 3))
+    yield against_plain("Null fit with 30% of people in sibships of three", usage, arguments.folder)
+
+
+def traits(arguments: argparse.Namespace) -> Iterator[Figure]:
+    visits, rng = table(arguments.folder), np.random.default_rng(0)
+    more = {f"y{k}": visits.y + 0.1 * k * rng.normal(size=len(visits)) for k in range(10)}
+    yield Figure("Null fits of ten traits", timed(visits.assign(**more), ",".join(more)))
+
+
+def large_family(arguments: argparse.Namespace) -> Iterator[Figure]:
+    visits = table(arguments.folder)
+    ids = np.asarray(visits.IID.unique())[:LARGE_FAMILY]
+    chain = pd.DataFrame({"IID1": ids[:-1], "IID2": ids[1:], "kinship": 0.125})
+    yield Figure(f"Null fit with one family of {LARGE_FAMILY:,}", timed(visits, kinship=chain))
+
+
+if __name__ == "__main__":
+    cases = default, slope, families, traits, large_family
+    run_cases(__doc__, {case.__name__: case for case in cases})

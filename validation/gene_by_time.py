@@ -43,7 +43,7 @@ def null_rows(
 ) -> Iterator[tuple[str, Rates]]:
     for name, study in studies(designs, args.seed):
         model = study.fit(with_slope=True, transform=args.transform)
-        draws = {"n_sets": args.sets, "seed": study.seed, "tests": ()}
+        draws = {"n_sets": args.sets, "seed": study.seed, "tests": ("lskat", "lbt")}
         yield name, false_positives(model.level, model.slope, study.sets(), **draws)
 
 

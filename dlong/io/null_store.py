@@ -26,7 +26,7 @@ from dlong.core.null_model import (
     RelatedPairs,
     ScoreStrata,
 )
-from dlong.io.genotypes.zarr2 import GROUP, json_bytes, write_files
+from dlong.io.genotypes.zarr2 import GROUP, write_files
 from dlong.io.null_arrays import DamageError, GroupReader, GroupWriter
 from dlong.io.storage import Location
 from dlong.null.design import varies_within_people
@@ -43,16 +43,16 @@ def write_null(models: Sequence[NullModel], folder: Path) -> None:
     store.mkdir(mode=0o700)
     root, groups = Location.of(store), []
     for model, name in zip(models, _group_names(models), strict=True):
-        attributes = json_bytes(_write_model(GroupWriter(root / name), model))
+        attributes = _json(_write_model(GroupWriter(root / name), model))
         write_files(root / name, {".zattrs": attributes})
         groups.append({"trait": model.trait, "group": name, "crc32": zlib.crc32(attributes)})
     versions = {"format_version": FORMAT_VERSION, "dlong_version": __version__}
-    attributes = json_bytes({"format": FORMAT, **versions, "traits": groups})
-    write_files(root, {".zgroup": json_bytes(GROUP), ".zattrs": attributes})
+    attributes = _json({"format": FORMAT, **versions, "traits": groups})
+    write_files(root, {".zgroup": _json(GROUP), ".zattrs": attributes})
     for path in store.rglob("*"):
         path.chmod(0o700 if path.is_dir() else 0o600)
     summary = versions | {"traits": {model.trait: summarise(model) for model in models}}
-    (folder / SUMMARY).write_bytes(json_bytes(_finite(summary)) + b"\n")
+    (folder / SUMMARY).write_bytes(_json(_finite(summary)) + b"\n")
 
 
 def summarise(model: NullModel) -> dict[str, Any]:
@@ -96,6 +96,11 @@ def _group_names(models: Sequence[NullModel]) -> list[str]:
             name += "_"
         names[name.lower()] = name
     return list(names.values())
+
+
+def _json(content: Any) -> bytes:
+    """Keep keys in their order: that of the traits and of the terms is meant."""
+    return json.dumps(content, indent=2).encode()
 
 
 def _finite(value: Any) -> Any:

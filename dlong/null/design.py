@@ -1,5 +1,6 @@
 """The mean model, in a basis that is well conditioned whatever the covariates' scales."""
 
+import weakref
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,6 +13,9 @@ from dlong.core.cohort import Cohort
 REDUNDANT = 1e-11
 # A spread below this share of a column's mean is rounding.
 ROUNDING = 1e-14
+
+# An entry lives as long as the X that it came from.
+_BASES: dict[tuple, tuple[np.ndarray, ...]] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +40,15 @@ class Design:
 
     @classmethod
     def of(cls, cohort: Cohort) -> "Design":
+        """Orthogonalise X, once for all the traits that share the array."""
+        key = id(cohort.X), hash(cohort.offsets.tobytes()), cohort.terms, cohort.time_terms
+        if key not in _BASES:
+            _BASES[key] = cls._basis(cohort)
+            weakref.finalize(cohort.X, _BASES.pop, key, None)
+        return cls(cohort, *_BASES[key])
+
+    @staticmethod
+    def _basis(cohort: Cohort) -> tuple[np.ndarray, ...]:
         X, varies = cohort.X, varies_within_people(cohort, cohort.X)
         share = cohort.visits / cohort.n_obs
 
@@ -63,7 +76,7 @@ class Design:
         R = linalg.block_diag(1.0, R_static, R_varying)
         s = static.shape[1]
         R[0, 1:s], R[:s, s:] = static_mean, shared[:, kept]
-        return cls(cohort, static, varying, np.r_[0, static_terms, terms[kept]], R)
+        return static, varying, np.r_[0, static_terms, terms[kept]], R
 
     @property
     def n_terms(self) -> int:

@@ -76,12 +76,12 @@ class Families:
             return ["No two analysed people are related, so the model has no genetic term."]
         related = [group.members for group in self.groups if group.size > 1]
         notes = [
-            f"{sum(members.size for members in related):,} people have relatives, in "
-            f"{sum(map(len, related)):,} families; the largest has {self.groups[-1].size:,}."
+            f"People with relatives: {sum(members.size for members in related):,}. "
+            f"Families: {sum(map(len, related)):,}, the largest of {self.groups[-1].size:,} people."
         ]
         if self.n_repaired:
             notes.append(
-                f"The relationship matrix of {self.n_repaired:,} families was not positive "
+                f"In {self.n_repaired:,} of the families the relationship matrix was not positive "
                 "semidefinite, as is usual after a threshold. Negative eigenvalues were set to 0."
             )
         return notes

@@ -79,7 +79,8 @@ def even(z: np.ndarray, a: np.ndarray, key: np.ndarray, C: np.ndarray) -> np.nda
     g = np.empty(len(z))
     for people in _strata(ranks):
         weights = a[people]
-        F = orthonormal_columns(np.column_stack([C[people], normal(ranks[people])]), weights)
+        W = np.column_stack([C[people], normal(ranks[people]), ndtri(ranks[people])])
+        F = orthonormal_columns(W, weights)
         root, x = np.sqrt(weights), normal(z[people])
         for _ in range(EVENING_ROUNDS):
             x -= root * (F @ ((root * x) @ F))
