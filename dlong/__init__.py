@@ -13,6 +13,7 @@ _HOMES = {
     "demo": "dlong.api.demonstrating",
     "fit": "dlong.api.fitting",
     "fit_qif": "dlong.api.selecting",
+    "gene_details": "dlong.api.detailing",
     "gene_scores": "dlong.api.scoring",
     "gene_table": "dlong.api.results",
     "import_genotypes": "dlong.api.importing",

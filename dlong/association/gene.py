@@ -131,6 +131,8 @@ class Row:
         }
         if trait.is_case is not None:
             row["n_case_carriers"] = np.count_nonzero(is_carrier & trait.is_case)
+        if "time" in trait.scores:
+            row["n_time_carriers"] = np.count_nonzero(trait.scores["time"].a[is_carrier])
         for kind, names in RENAMED.items():
             if kind in trait.scores:
                 further = self.test(self.scores(kind), ("lskat", "lbt"))

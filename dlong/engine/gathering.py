@@ -74,6 +74,7 @@ def result_table(
     by_set[list(outcome.untested)] = list(outcome.untested.values())
     table["status"] = np.where(table["status"] == "", by_set[index], table["status"])
     if "time_status" in table:
+        table["n_time_carriers"] = column("n_time_carriers", 0).astype(np.int64)
         table["time_status"] = table["time_status"].mask(
             table["time_status"] == "", table["status"]
         )
