@@ -1,7 +1,7 @@
 """False positives and non-centrality of the tests of quantitative traits.
 
-python -m validation.quantitative [shapes] [cohorts] [families] [comparators] [power]
-    [--sets N] [--seed N] [--transform none]
+python -m validation.quantitative [shapes] [cohorts] [families] [comparators]
+    [binary_comparators] [pred] [power] [--sets N] [--seed N] [--transform none]
 """
 
 import argparse
@@ -11,10 +11,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from dlong.core.null_model import PersonScores
+from dlong.core.null_model import NullModel, PersonScores
 from dlong.null.comparators import average_scores, baseline_scores
+from dlong.null.fitting import fit_null
+from dlong.options.model import ModelOptions
+from validation import binary_cohorts
 from validation.null_cohorts import Study, Trait
-from validation.null_sets import Rates, false_positives, report
+from validation.null_sets import Rates, SetDesign, false_positives, report
 
 ANCESTRIES = Trait(ancestries=True, own_spread=True)
 DESIGNS = {
@@ -40,6 +43,11 @@ DESIGNS = {
         "Sibships of four, heavy-tailed": Trait(sibship=4, heavy_people=True),
     },
 }
+OUTCOMES = {
+    "Binary, 1%, chronic": binary_cohorts.Outcome(0.01, chronic=True),
+    "Binary, 5%, sibships of four": binary_cohorts.Outcome(0.05, sibship=4),
+}
+PREDICTED = {"Polygenic predictions, detection limit": Trait("limit", slope_sd=0.08)}
 # The share of the raw Gaussian test's non-centrality to keep, with 100 carriers.
 KEPT, REPLICATES = 0.97, 12
 
@@ -70,21 +78,43 @@ def level_rows(
         yield name, false_positives(level, None, study.sets(), n_sets=args.sets, seed=study.seed)
 
 
+def comparator_rates(model: NullModel, design: SetDesign, n_sets: int, seed: int) -> Rates:
+    counts = {}
+    for suffix, scores in (("avg", average_scores(model)), ("bl", baseline_scores(model))):
+        found = false_positives(
+            scores, None, design, n_sets=n_sets, seed=seed, tests=("lskat", "lbt")
+        )
+        counts |= {f"skat_{suffix}": found.counts["lskat"], f"bt_{suffix}": found.counts["lbt"]}
+    return Rates(n_sets, counts)
+
+
 def comparator_rows(args: argparse.Namespace) -> Iterator[tuple[str, Rates]]:
     designs = {name: trait for group in DESIGNS.values() for name, trait in group.items()}
     for name, study in studies(designs, args.seed):
-        model, counts = study.fit(transform=args.transform), {}
-        for suffix, scores in (("avg", average_scores(model)), ("bl", baseline_scores(model))):
-            found = false_positives(
-                scores,
-                None,
-                study.sets(),
-                n_sets=args.sets,
-                seed=study.seed,
-                tests=("lskat", "lbt"),
-            ).counts
-            counts |= {f"skat_{suffix}": found["lskat"], f"bt_{suffix}": found["lbt"]}
-        yield name, Rates(args.sets, counts)
+        model = study.fit(transform=args.transform)
+        yield name, comparator_rates(model, study.sets(), args.sets, study.seed)
+
+
+def binary_comparator_rows(args: argparse.Namespace) -> Iterator[tuple[str, Rates]]:
+    for seed, (name, outcome) in enumerate(OUTCOMES.items(), args.seed):
+        study = binary_cohorts.Study(outcome, Trait().people, seed)
+        model = replace(study.fit(), kinship=study.kinship())
+        design = SetDesign(families=study.family if outcome.sibship > 1 else None)
+        yield name, comparator_rates(model, design, args.sets, seed)
+
+
+def prediction_rows(args: argparse.Namespace) -> Iterator[tuple[str, Rates]]:
+    """Two chromosomes share a polygenic effect, so each one's prediction holds half of it."""
+    for name, study in studies(PREDICTED, args.seed):
+        first, second = np.random.default_rng([study.seed, 1]).normal(
+            0, 0.7, (2, study.trait.people)
+        )
+        cohort = study.cohort((first + second)[study.person])
+        options = ModelOptions(transform=args.transform)
+        model = fit_null(cohort, options, predictions={"1": second, "2": first}, with_slope=True)
+        level, slope = (scores.for_chromosome("1") for scores in (model.level, model.slope))
+        draws = {"n_sets": args.sets, "seed": study.seed, "tests": ("lskat", "lbt")}
+        yield name, false_positives(level, slope, study.sets(), **draws)
 
 
 def burden_z(scores: PersonScores, g: np.ndarray) -> float:
@@ -112,11 +142,17 @@ def non_centrality(seed: int, slope: bool = False) -> int:
 
 
 def main() -> int:
-    args = parse(__doc__, [*DESIGNS, "comparators", "power"])
+    further = {
+        "comparators": comparator_rows,
+        "binary_comparators": binary_comparator_rows,
+        "pred": prediction_rows,
+    }
+    args = parse(__doc__, [*DESIGNS, *further, "power"])
     designs = {name: t for part in args.parts for name, t in DESIGNS.get(part, {}).items()}
     status = report(level_rows(designs, args))
-    if "comparators" in args.parts:
-        status |= report(comparator_rows(args))
+    for part, rows in further.items():
+        if part in args.parts:
+            status |= report(rows(args))
     if "power" in args.parts:
         status |= non_centrality(args.seed)
     return status

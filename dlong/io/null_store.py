@@ -211,7 +211,8 @@ def _read_model(root: Location, entry: dict[str, Any]) -> NullModel:
         response=group["cohort/response"],
         estimates=Estimates(**_with_tuples(facts["estimates"])),
         kinship=kinship,
-        **scores,
+        level=scores["level"],
+        slope=scores.get("slope"),
         **_with_tuples({name: facts[name] for name in MODEL_FACTS}),
     )
 

@@ -12,13 +12,18 @@ SPARE = 3
 PERFECT_FIT = 1e-8
 
 
-def check_values(cohort: Cohort) -> None:
-    y, low, high = cohort.y, cohort.y.min(), cohort.y.max()
+def check_varies(cohort: Cohort) -> None:
+    low, high = cohort.y.min(), cohort.y.max()
     if high - low <= 1e-14 * abs(high):
         raise InputError(
             f"{cohort.trait} is {high:g} at all {cohort.n_obs:,} analysed visits, so there is "
             "nothing to test. Check --trait, and the people and visits that were kept."
         )
+
+
+def check_values(cohort: Cohort) -> None:
+    check_varies(cohort)
+    y, low, high = cohort.y, cohort.y.min(), cohort.y.max()
     if cohort.n_obs > 2 and np.all((y == low) | (y == high)):
         raise InputError(
             f"{cohort.trait} has only two values, {low:g} and {high:g}. Add --family binomial: "

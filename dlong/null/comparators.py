@@ -7,7 +7,7 @@ import numpy as np
 from dlong.core.cohort import Cohort
 from dlong.core.null_model import NullModel, PersonScores
 from dlong.null.binomial_strata import score_strata
-from dlong.null.checks import check_residual, check_size
+from dlong.null.checks import check_residual, check_size, check_varies
 from dlong.null.design import Design
 from dlong.null.families import Families
 from dlong.null.ranks import normal_response, normal_scores
@@ -19,12 +19,12 @@ from dlong.null.visits import gaps, merge_visits, select_visits
 
 def average_scores(model: NullModel) -> PersonScores:
     """Regress each person's mean of the trait on their means of the covariates."""
-    return _scores_of_means(model, model.cohort)
+    return _scores_of_means(model, replace(model.cohort, trait=f"the average of {model.trait}"))
 
 
 def baseline_scores(model: NullModel) -> PersonScores:
     """Regress each person's first value on their first covariates. Tied visits are averaged."""
-    cohort = model.cohort
+    cohort = replace(model.cohort, trait=f"the baseline of {model.trait}")
     moment = np.cumsum(gaps(cohort) > 0)
     is_first = moment == np.repeat(moment[cohort.offsets[:-1]], cohort.visits)
     return _scores_of_means(model, select_visits(cohort, is_first))
@@ -34,6 +34,7 @@ def _scores_of_means(model: NullModel, cohort: Cohort) -> PersonScores:
     """Use the model's transform and kinship, but not its polygenic predictions."""
     with one_thread():
         design = Design.of(merge_visits(cohort, cohort.offsets[:-1]))
+        check_varies(design.cohort)
         check_size(design)
         check_residual(design)
         rank, n = model.transform == "rank", cohort.n_people

@@ -144,7 +144,7 @@ def _triangle(values: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, np.nda
     R[: len(values)] = np.linalg.qr(values, mode="r")
     while (redundant := np.abs(np.diagonal(R)) <= floor[kept]).any():
         first = np.argmax(redundant)
-        kept, R = np.delete(kept, first), np.linalg.qr(np.delete(R, first, axis=1), mode="r")
+        kept, R = np.delete(kept, first), linalg.qr(np.delete(R, first, axis=1), mode="r")[0][:-1]
     return kept, R * np.sign(np.diagonal(R))[:, None]
 
 

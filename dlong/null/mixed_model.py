@@ -153,7 +153,8 @@ def fit_mixed_model(
         asked = Structure.named(name, genetic=families is not None, with_slope=with_slope)
         wanted.setdefault(*pattern.identify(asked))
 
-    best, table = None, []
+    best: MixedModel | None = None
+    table: list[dict[str, str | float]] = []
     for structure, reductions in wanted.items():
         reml = options.method == "reml"
         likelihood = Likelihood(design, y, slope=structure.slope, reml=reml, families=families)

@@ -133,3 +133,10 @@ def test_comparators_are_ordinary_regressions(cohort):
 def test_comparators_drop_time_where_the_schedule_is_common():
     model = fit(simulate(0, [np.arange(3.0) / 7] * 30))
     assert average_scores(model).B.shape == baseline_scores(model).B.shape == (30, 3)
+
+
+def test_a_change_from_baseline_has_no_baseline_to_test():
+    cohort = simulate(0, [np.arange(4.0)] * 30)
+    model = fit(replace(cohort, y=cohort.y - cohort.y[cohort.offsets[:-1]][cohort.person]))
+    with pytest.raises(InputError, match="the baseline of y is 0 at all"):
+        baseline_scores(model)
