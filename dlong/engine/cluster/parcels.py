@@ -3,12 +3,16 @@
 import pickle
 import threading
 import traceback
+import zlib
 from typing import Any
 
 import cloudpickle
 
 from dlong.core.errors import InputError
 from dlong.engine.resources import one_blas_thread
+
+# Batches shrink by a third or more. Large parcels hold floating-point numbers, which do not.
+COMPRESS_BELOW = 2**16
 
 
 class Parcel:
@@ -20,20 +24,23 @@ class Parcel:
     """
 
     def __init__(self, content: Any) -> None:
-        self.__setstate__(cloudpickle.dumps(content, protocol=5))
+        packed = cloudpickle.dumps(content, protocol=5)
+        is_small = len(packed) < COMPRESS_BELOW
+        self.__setstate__((zlib.compress(packed, 1) if is_small else packed, is_small))
 
-    def __getstate__(self) -> bytes:
-        return self._packed
+    def __getstate__(self) -> tuple[bytes, bool]:
+        return self._packed, self._is_compressed
 
-    def __setstate__(self, packed: bytes) -> None:
-        self._packed = packed
+    def __setstate__(self, state: tuple[bytes, bool]) -> None:
+        self._packed, self._is_compressed = state
         self._unpacked: list[Any] = []
         self._guard = threading.Lock()
 
     def open(self) -> Any:
         with self._guard:
             if not self._unpacked:
-                self._unpacked.append(pickle.loads(self._packed))
+                packed = zlib.decompress(self._packed) if self._is_compressed else self._packed
+                self._unpacked.append(pickle.loads(packed))
         return self._unpacked[0]
 
 
