@@ -31,7 +31,8 @@ def _connect(options: ClusterOptions) -> Client:
     security = _security(options)
     if "://" not in address:
         address = f"{'tls' if security.require_encryption else 'tcp'}://{address}"
-    if address.startswith("tls://") and not (security.tls_ca_file and security.tls_client_cert):
+    files = security.get_tls_config_for_role("client")
+    if address.startswith("tls://") and not (files["ca_file"] and files["cert"]):
         raise InputError(f"{address} needs --tls-ca-file, --tls-cert and --tls-key.")
     if address.startswith("tcp://") and security.require_encryption:
         raise InputError(

@@ -132,7 +132,8 @@ class ClusterExecutor(Executor):
             if not isinstance(outcome, KilledWorker):
                 return _unpack(outcome)
             deaths += outcome.allowed_failures + 1
-        if outcome.task != futures[0].key:
+            blamed = outcome.task
+        if blamed != futures[0].key:
             raise _workers_keep_dying("while loading the data that all tasks share")
         return Lost()
 
