@@ -15,7 +15,7 @@ from dlong.engine.progress import stage
 from dlong.io.genotypes.catalog import Genotypes
 from dlong.io.genotypes.opening import open_genotypes
 from dlong.io.output import RUN_RECORD, OutputFolder, open_output
-from dlong.io.storage import Location
+from dlong.io.storage import Location, default_storage_options
 from dlong.options.cluster import ClusterOptions
 from dlong.options.commands import Settings
 from dlong.options.genotypes import GenotypeOptions
@@ -77,6 +77,7 @@ def open_job(settings: Settings, writes: Iterable[str] = ()) -> Iterator[Job]:
     """Hold the output folder if there is one and the verb `writes`; log warnings at the end."""
     with ExitStack() as resources:
         job = Job(settings, resources)
+        resources.enter_context(default_storage_options(job.storage_options))
         if writes and (out := settings[OutputOptions].out) is not None:
             job.folder = resources.enter_context(
                 open_output(job.locate(out), [*writes, RUN_RECORD])
