@@ -1,11 +1,10 @@
 """Import genotypes."""
 
-from pathlib import Path
-
-from dlong.api.job import open_job
+from dlong.api.job import Job, open_job
 from dlong.api.verb import verb
 from dlong.core.errors import InputError
 from dlong.engine.importing import import_store
+from dlong.io.genotypes.staging import NEEDS_OUT, require_store
 from dlong.options.commands import IMPORT, Settings
 from dlong.options.genotypes import GenotypeFileOptions
 from dlong.options.output import OutputOptions
@@ -19,13 +18,14 @@ def import_genotypes(settings: Settings) -> str:
     """
     with open_job(settings) as job:
         options = settings[GenotypeFileOptions]
-        out = job.locate(settings[OutputOptions].out or _only_store(options))
+        out = job.locate(settings[OutputOptions].out or _only_store(options, job))
         import_store(options, out, job.executor, job.account, job.storage_options)
     return str(out)
 
 
-def _only_store(options: GenotypeFileOptions) -> str:
-    source = options.geno[0]
-    if len(options.geno) > 1 or not isinstance(source, str) or Path(source).is_file():
-        raise InputError("import needs -o STORE, unless it is given one existing store to index.")
+def _only_store(options: GenotypeFileOptions, job: Job) -> str:
+    source, *others = options.geno
+    if others or not isinstance(source, str):
+        raise InputError(NEEDS_OUT)
+    job.executor.call(require_store, job.locate(source))
     return source

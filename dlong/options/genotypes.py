@@ -12,12 +12,14 @@ class GenotypeFileOptions(Options):
 
     geno: tuple[Source, ...] = option(
         (),
-        "a VCF Zarr store, or .bed, .pgen, .bgen, VCF or BCF files of the same people",
+        "a VCF Zarr store, or .bed, .pgen, .bgen, VCF or BCF files of one cohort",
         metavar="FILE",
         many=True,
     )
-    bgen_sample: Source = option(
-        None, "the .sample file of every BGEN (default: the one beside each)", metavar="FILE"
+    bgen_sample: tuple[str, ...] = option(
+        (),
+        ".sample files; each BGEN takes the one of its size (default: the one beside it)",
+        metavar="FILE,FILE",
     )
     bgen_ref: Literal["first", "last"] | None = option(None, "which allele of a BGEN is REF")
     sex_file: Source = option(

@@ -197,8 +197,8 @@ def test_files_are_joined_by_sample_id(tmp_path):
         assert_array_equal(doses_of(found), VALUES)
         assert_array_equal(found.samples["sex"], 1 + np.arange(37) % 2)
         assert found.variants["chrom"].tolist() == ["1"] * 90 + ["2"] * 60
-    with pytest.raises(InputError, match="of which 36 are in both"):
-        opened([first, write_plink(tmp_path / "chr3", VALUES[:, :36], "3")])
+    with pytest.raises(InputError, match="of which 20 are in both"):
+        opened([first, write_plink(tmp_path / "chr3", VALUES[:, :20], "3")])
 
 
 def minor_alleles(genotypes):

@@ -105,8 +105,6 @@ def test_other_files_are_never_touched(bed):
 
 
 def test_bad_input_leaves_no_folder(bed, tmp_path):
-    with pytest.raises(InputError, match="Give --keep to the scan"):
-        imported(bed, tmp_path / "store", keep=["s1"])
     bed.write_bytes(bed.read_bytes()[:-1])
     with pytest.raises(InputError, match="truncated"):
         imported(bed, tmp_path / "store")

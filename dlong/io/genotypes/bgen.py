@@ -20,14 +20,13 @@ import pandas as pd
 import pyarrow as pa
 
 from dlong.core.errors import InputError
+from dlong.io.genotypes.bgen_samples import bgen_samples
 from dlong.io.genotypes.calls import PIECE_CALLS, Calls
-from dlong.io.genotypes.columns import Columns, beside
 from dlong.io.genotypes.fileset import (
     Fileset,
     file_identity,
     in_groups,
     require_local,
-    sample_table,
     variant_table,
 )
 from dlong.io.storage import Location
@@ -56,12 +55,11 @@ class Record(NamedTuple):
     size: int
 
 
-def open_bgen(bgen: Location, sample_file: Location | None, ref: str | None) -> Fileset:
+def open_bgen(bgen: Location, sample_files: list[Location], ref: str | None) -> Fileset:
     require_local(bgen, "BGEN")
-    sample_file = sample_file or beside(bgen, ".bgen", ".sample")
     with _opened(bgen) as file:
         header, ids = _read_header(bgen, file)
-        samples = _samples(bgen, header, ids, sample_file)
+        sample_file, samples = bgen_samples(bgen, header.n_samples, ids, sample_files)
         records = _indexed_records(bgen, file, header) or _walk(file, header)
         offsets, variants = _tabulate(bgen, islice(records, header.n_records), ref)
     calls = BgenCalls(bgen, header, offsets, ref == "last")
@@ -107,37 +105,6 @@ def _read_header(bgen: Location, file: IO[bytes]) -> tuple[Header, list[str] | N
         return header, None
     file.seek(8, os.SEEK_CUR)
     return header, [_string(file, 2) for _ in range(n_samples)]
-
-
-def _samples(
-    bgen: Location, header: Header, ids: list[str] | None, sample_file: Location | None
-) -> pd.DataFrame:
-    if sample_file is None:
-        if not ids or ids[0].startswith("(anonymous"):
-            raise InputError(f"{bgen} holds no sample IDs. Name its .sample with --bgen-sample.")
-        return sample_table(str(bgen), ids)
-    table = Columns(sample_file)
-    lines = table.first_lines(2)
-    if len(lines) == 2 and lines[1][0] == "0" and lines[0][0].upper().startswith(("ID", "FID")):
-        known = {"sex": "sex", "father": "father", "mother": "mother"}
-        names = [known.get(word.lower()) for word in lines[0]]
-        has_two_ids = lines[0][1:2] and lines[0][1].upper() in ("ID_2", "IID", "ID2")
-        names[: 2 if has_two_ids else 1] = ["fid", "iid"] if has_two_ids else ["iid"]
-        columns = table.read(names, skip=2)
-    else:
-        columns = table.read(["iid"])
-    if len(columns["iid"]) != header.n_samples:
-        raise InputError(
-            f"{table.name} lists {len(columns['iid']):,} samples, but {bgen} has "
-            f"{header.n_samples:,}. Name the right file with --bgen-sample."
-        )
-    samples = sample_table(table.name, **columns)
-    if ids and (listed := samples["iid"].tolist()) != ids and set(listed) == set(ids):
-        raise InputError(
-            f"{table.name} lists the samples of {bgen} in another order than the BGEN itself. "
-            "Use the .sample that was written with it."
-        )
-    return samples
 
 
 def _walk(file: IO[bytes], header: Header, offset: int | None = None) -> Iterator[Record]:

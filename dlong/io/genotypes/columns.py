@@ -11,8 +11,6 @@ from dlong.core.errors import InputError
 from dlong.io.storage import Location
 from dlong.io.tables.sources import File
 
-BLOCK_CHARACTERS = 1 << 24
-
 
 class Columns:
     """A table whose lines may begin with ``##`` remarks."""
@@ -54,19 +52,16 @@ class Columns:
                     cells = fields.values.take(starts + place)
                     parts[name].append(self._whole(cells, numbers) if name == "position" else cells)
         return {
-            name: pa.chunked_array(arrays, pa.int64() if name == "position" else pa.string())
+            name: pa.chunked_array(arrays, pa.int64() if name == "position" else pa.large_string())
             for name, arrays in parts.items()
         }
 
     def _blocks(self) -> Iterator[tuple[np.ndarray, pa.Array]]:
         """Yield lines that hold data, with their line numbers."""
-        first = 1
-        with self.file.text() as text:
-            while block := text.read(BLOCK_CHARACTERS) + text.readline():
-                lines = pc.ascii_trim_whitespace(pc.split_pattern(pa.array([block]), "\n").values)
-                has_data = pc.and_not(pc.not_equal(lines, ""), pc.starts_with(lines, "##"))
-                yield first + pc.indices_nonzero(has_data).to_numpy(), lines.filter(has_data)
-                first += len(lines) - 1
+        for numbers, padded in self.file.line_blocks():
+            lines = pc.ascii_trim_whitespace(padded)
+            has_data = pc.and_not(pc.not_equal(lines, ""), pc.starts_with(lines, "##"))
+            yield numbers[has_data.to_numpy(zero_copy_only=False)], lines.filter(has_data)
 
     def _whole(self, cells: pa.Array, numbers: np.ndarray) -> pa.Array:
         try:

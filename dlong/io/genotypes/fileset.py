@@ -14,6 +14,7 @@ from dlong.core.carriers import CarrierReader, Carriers
 from dlong.core.errors import InputError
 from dlong.io.storage import Location
 
+SECTION = "genotypes"
 MALE, FEMALE = 1, 2
 # An index entry holds a sample's number in 30 bits, and a call is an int8.
 MAX_SAMPLES, MAX_ALT_ALLELES, MAX_POSITION = 2**30 - 1, 127, 2**40 - 1
@@ -202,6 +203,16 @@ def _without_dots(values: Any) -> pa.Array | pa.ChunkedArray:
 def _categories(values: Any) -> pa.Array | pa.ChunkedArray:
     is_encoded = isinstance(values, pa.DictionaryArray)
     return values if is_encoded else pc.dictionary_encode(_text(values))
+
+
+def allele_key(ref: str, alt: str) -> str:
+    """Spell alike the pairs of alleles that are one variant, at one position."""
+    ref, alt = ref.upper(), alt.upper()
+    # A site with a longer REF pads its other alleles.
+    while min(len(ref), len(alt)) > 1 and ref[-1] == alt[-1]:
+        ref, alt = ref[:-1], alt[:-1]
+    # Swapped alleles of a SNV are the same variant; those of an indel need not be.
+    return " ".join(sorted((ref, alt)) if len(ref) == len(alt) == 1 else (ref, alt))
 
 
 def version_of(info: dict[str, Any]) -> str:

@@ -5,24 +5,23 @@ import pandas as pd
 
 from dlong.core.account import Account
 from dlong.core.errors import InputError
+from dlong.io.genotypes.fileset import SECTION, allele_key
 from dlong.io.genotypes.lists import listed_samples, listed_variants
 from dlong.options.genotypes import GenotypeOptions
 
-SECTION = "genotypes"
-PASSING = {"pass", "."}
+# Minimac marks the variants that were on the array in FILTER.
+PASSING = {"pass", ".", "genotyped", "genotyped_only"}
 # No ALT, an upstream deletion that has its own row, and gVCF's "any other allele".
 NOT_VARIANTS = ["", "*", "<*>", "<NON_REF>"]
 
 
-def kept_samples(
-    samples: pd.DataFrame, options: GenotypeOptions, account: Account, storage: tuple[str, ...]
-) -> np.ndarray:
+def kept_samples(samples: pd.DataFrame, options: GenotypeOptions, account: Account) -> np.ndarray:
     kept = np.ones(len(samples), bool)
     if options.keep is not None:
-        listed = listed_samples(options.keep, "--keep", samples, account, storage)
+        listed = listed_samples(options.keep, "--keep", samples, account)
         _drop(kept, ~listed, "samples not in --keep", account)
     if options.remove is not None:
-        listed = listed_samples(options.remove, "--remove", samples, account, storage)
+        listed = listed_samples(options.remove, "--remove", samples, account)
         _drop(kept, listed, "samples in --remove", account)
     if not kept.any():
         raise InputError(
@@ -33,11 +32,11 @@ def kept_samples(
 
 
 def usable_variants(
-    variants: pd.DataFrame, options: GenotypeOptions, account: Account, storage: tuple[str, ...]
+    variants: pd.DataFrame, options: GenotypeOptions, ref_is_known: bool, account: Account
 ) -> np.ndarray:
     usable = np.ones(len(variants), bool)
     rules = {
-        "variants that fail FILTER": _failing(variants["filter"], options.allow_filter),
+        "variants that fail FILTER": _failing(variants["filter"], options.allow_filter, account),
         "rows without an ALT allele of their own": variants["alt"].isin(NOT_VARIANTS).to_numpy(),
         "variants with a negative position": variants["position"].to_numpy() < 0,
     }
@@ -45,10 +44,10 @@ def usable_variants(
         if dropped.any():
             _drop(usable, dropped, label, account)
     if options.extract is not None:
-        listed = listed_variants(options.extract, "--extract", variants, account, storage)
+        listed = listed_variants(options.extract, "--extract", variants, ref_is_known, account)
         _drop(usable, ~listed, "variants not in --extract", account)
     if options.exclude is not None:
-        listed = listed_variants(options.exclude, "--exclude", variants, account, storage)
+        listed = listed_variants(options.exclude, "--exclude", variants, ref_is_known, account)
         _drop(usable, listed, "variants in --exclude", account)
     if not usable.any():
         counts = account.counts[SECTION].items()
@@ -66,13 +65,21 @@ def _drop(kept: np.ndarray, dropped: np.ndarray, label: str, account: Account) -
     kept &= ~dropped
 
 
-def _failing(filters: pd.Series, allowed: tuple[str, ...]) -> np.ndarray:
+def _failing(filters: pd.Series, allowed: tuple[str, ...], account: Account) -> np.ndarray:
     accepted = PASSING | {word.lower() for word in allowed}
-    fails = [
-        "all" not in accepted and not set(words.lower().split(";")) <= accepted
+    if "all" in accepted:
+        return np.zeros(len(filters), bool)
+    refused = [
+        {word for word in words.split(";") if word.lower() not in accepted}
         for words in filters.cat.categories
     ]
-    return np.array(fails)[filters.cat.codes.to_numpy()]
+    codes = filters.cat.codes.to_numpy()
+    fails = np.array([bool(words) for words in refused])[codes]
+    if fails.any():
+        names = sorted(set().union(*(refused[code] for code in np.unique(codes[fails]))))
+        shown = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
+        account.note(SECTION, f"FILTER values that fail, unless in --allow-filter: {shown}.")
+    return fails
 
 
 def repeats(variants: pd.DataFrame, usable: np.ndarray) -> np.ndarray:
@@ -93,12 +100,7 @@ def repeats(variants: pd.DataFrame, usable: np.ndarray) -> np.ndarray:
 
 def _variant_key(row: int, position: int, name: str, ref: str, alt: str) -> str:
     """Spell alike the rows of one locus that are the same variant."""
-    ref, alt = ref.upper(), alt.upper()
     if position <= 0 or alt.startswith("<") or "0" in (ref, alt):
         # Place or alleles are unknown, so only a name can show that two rows are one.
-        return f"{name or row} {ref} {alt}"
-    # A site with a longer REF pads its other alleles.
-    while min(len(ref), len(alt)) > 1 and ref[-1] == alt[-1]:
-        ref, alt = ref[:-1], alt[:-1]
-    # Swapped alleles of a SNV are the same variant; those of an indel need not be.
-    return " ".join(sorted((ref, alt)) if len(ref) == len(alt) == 1 else (ref, alt))
+        return f"{name or row} {ref.upper()} {alt.upper()}"
+    return allele_key(ref, alt)

@@ -10,7 +10,7 @@ import pandas as pd
 import dlong
 from dlong.io.genotypes import vcz, zarr2
 from dlong.io.genotypes.calls import PADDING
-from dlong.io.genotypes.sources import Sources
+from dlong.io.genotypes.joining import Sources
 from dlong.io.storage import Location
 
 # A task holds a band of calls in memory.

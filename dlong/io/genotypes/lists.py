@@ -1,6 +1,7 @@
 """Users' lists of samples, sexes and variants."""
 
 import csv
+import re
 from collections import defaultdict
 
 import numpy as np
@@ -11,13 +12,17 @@ import pyarrow.compute as pc
 from dlong.core import chromosomes
 from dlong.core.account import Account
 from dlong.core.errors import InputError
-from dlong.io.genotypes.fileset import SEX_CODES
-from dlong.io.tables.sources import source_name, text_lines
+from dlong.io.genotypes.fileset import SECTION, SEX_CODES, allele_key
+from dlong.io.tables import list_lines, source_name
 from dlong.options.base import Source
 
-SECTION = "genotypes"
 UNKNOWN_SEX = {"", "0", "-9", "na", "nan", "u", "unknown", "."}
 ID_HEADERS = {"fid", "iid", "id", "id_1", "id_2", "eid", "sample", "sample_id"}
+ID_HEADERS |= {"f.eid", "participant.eid", "participant id", "person_id", "research_id", "s"}
+LOCUS = re.compile(r"(.+)[:_-](\d{1,13})[:_-]([A-Za-z]+)[:_/-]([A-Za-z]+)")
+
+# A chromosome, a position and an `allele_key`.
+_Key = tuple[str, int, str]
 
 
 def _words(line: str) -> list[str]:
@@ -27,10 +32,8 @@ def _words(line: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _lines(source: Source, storage: tuple[str, ...]) -> list[tuple[int, list[str]]]:
-    if isinstance(source, pd.DataFrame):
-        source = source.to_csv(sep="\t", index=False).splitlines()
-    lines = ((number, _words(line)) for number, line in text_lines(source, storage))
+def _lines(source: Source) -> list[tuple[int, list[str]]]:
+    lines = ((number, _words(line)) for number, line in list_lines(source))
     return [(number, words) for number, words in lines if any(words)]
 
 
@@ -56,6 +59,11 @@ class SampleFinder:
 
     def rows(self, words: list[str]) -> list[int]:
         """Find the samples that a line means by its IID, or by its FID and IID."""
+        found = self._rows(words)
+        # A space between the two IDs, and a tab or comma before further columns.
+        return self._rows(words[0].split()) if not found and " " in words[0] else found
+
+    def _rows(self, words: list[str]) -> list[int]:
         if len(words) == 1:
             return self.by_iid.get(words[0], [])
         fid, iid = words[:2]
@@ -76,10 +84,10 @@ def _id_words(header: list[str], words: list[str]) -> list[str]:
 
 
 def listed_samples(
-    source: Source, flag: str, samples: pd.DataFrame, account: Account, storage: tuple[str, ...]
+    source: Source, flag: str, samples: pd.DataFrame, account: Account
 ) -> np.ndarray:
     finder = SampleFinder(samples)
-    header, lines = _without_header(_lines(source, storage), finder)
+    header, lines = _without_header(_lines(source), finder)
     listed, n_unmatched, near_misses = np.zeros(len(samples), bool), 0, []
     for number, words in lines:
         rows = finder.rows(words := _id_words(header, words))
@@ -109,12 +117,10 @@ def _count_unmatched(
         account.warn(f"None of the {n_lines:,} lines of {flag} matches a genotyped {noun}.")
 
 
-def read_sexes(
-    source: Source, samples: pd.DataFrame, account: Account, storage: tuple[str, ...]
-) -> np.ndarray:
+def read_sexes(source: Source, samples: pd.DataFrame, account: Account) -> np.ndarray:
     """Return the samples' sexes, with the table's in place of those that they had."""
     finder, name = SampleFinder(samples), source_name(source)
-    header, lines = _without_header(_lines(source, storage), finder)
+    header, lines = _without_header(_lines(source), finder)
     if header and "sex" not in header:
         raise InputError(f"{name} has no column named sex. Name it so.")
     given, seen = np.zeros(len(samples), np.int8), set()
@@ -146,10 +152,10 @@ def _ids_and_sex(words: list[str]) -> tuple[list[str], str]:
 
 
 def listed_variants(
-    source: Source, flag: str, variants: pd.DataFrame, account: Account, storage: tuple[str, ...]
+    source: Source, flag: str, variants: pd.DataFrame, ref_is_known: bool, account: Account
 ) -> np.ndarray:
     """Mark the rows that a list names by ID, by one of several IDs, or as chrom:pos:ref:alt."""
-    lines = text_lines(source, storage)
+    lines = list_lines(source)
     words = (word.strip('",;') for _, line in lines for word in line.replace(",", " ").split())
     names = pc.unique(pa.array([word for word in words if word not in ("", ".")], pa.string()))
     ids = pa.array(variants["id"]).cast(pa.large_string())
@@ -161,20 +167,37 @@ def listed_variants(
     unmatched = unmatched.filter(
         pc.invert(pc.is_in(unmatched, pc.list_flatten(parts.filter(listed))))
     )
-    loci = [name.split(":") for name in unmatched.to_pylist() if name.count(":") == 3]
-    n_placed = _mark_loci(listed, variants, [locus for locus in loci if locus[1].isdecimal()])
+    loci = filter(None, map(LOCUS.fullmatch, unmatched.to_pylist()))
+    keys = [(chromosomes.normalise(m[1]), int(m[2]), allele_key(m[3], m[4])) for m in loci]
+    rows, present = _variants_at(variants, [key[1] for key in keys])
+    found = set(keys).intersection(present)
+    listed[rows[np.array([key in found for key in present], bool)]] = True
+    _check_indels(set(keys), set(present), flag, ref_is_known, account)
+    n_placed = sum(key in found for key in keys)
     _count_unmatched(flag, len(unmatched) - n_placed, len(names), "variant", account)
     return listed
 
 
-def _mark_loci(listed: np.ndarray, variants: pd.DataFrame, loci: list[list[str]]) -> int:
-    """Mark the rows at these chrom:pos:ref:alt, and return how many of them were found."""
-    keys = [(chromosomes.normalise(chrom), int(at), ref, alt) for chrom, at, ref, alt in loci]
-    rows = np.flatnonzero(variants["position"].isin([key[1] for key in keys]))
-    near = variants.iloc[rows]
-    present = list(
-        zip(*(near[n].tolist() for n in ("chrom", "position", "ref", "alt")), strict=True)
-    )
-    found = set(keys).intersection(present)
-    listed[rows[np.array([key in found for key in present], bool)]] = True
-    return sum(key in found for key in keys)
+def _variants_at(variants: pd.DataFrame, positions: list[int]) -> tuple[np.ndarray, list[_Key]]:
+    rows = np.flatnonzero(variants["position"].isin(positions))
+    columns = (variants[name].iloc[rows].tolist() for name in ("chrom", "position", "ref", "alt"))
+    loci = zip(*columns, strict=True)
+    return rows, [(chrom, at, allele_key(ref, alt)) for chrom, at, ref, alt in loci]
+
+
+def _check_indels(
+    keys: set[_Key], present: set[_Key], flag: str, ref_is_known: bool, account: Account
+) -> None:
+    """Speak up where it matters which allele is REF: A>AT and AT>A are different variants."""
+    turned = {key: (*key[:2], allele_key(*key[2].split()[::-1])) for key in keys}
+    indels = {k for k, other in turned.items() if k != other and {k, other} & present}
+    if indels and not ref_is_known:
+        raise InputError(
+            f"{flag} names {len(indels):,} indels by their alleles, but BGEN does not say which "
+            "allele is REF. Give --bgen-ref first or last."
+        )
+    if n_swapped := len(indels - present):
+        account.warn(
+            f"{n_swapped:,} indels of {flag} are in the genotypes only with REF and ALT swapped, "
+            "and are not matched. If they are the same variants, list them by ID."
+        )

@@ -11,13 +11,14 @@ from dlong.core.account import Account
 from dlong.core.carriers import CarrierReader
 from dlong.io.genotypes import filters
 from dlong.io.genotypes.catalog import Genotypes
-from dlong.io.genotypes.fileset import Alleles
+from dlong.io.genotypes.fileset import SECTION, Alleles
+from dlong.io.genotypes.joining import Sources
 from dlong.io.genotypes.readers import CallReader, JoinedReader
-from dlong.io.genotypes.sex_chromosomes import with_ploidy
-from dlong.io.genotypes.sources import Sources, open_sources
+from dlong.io.genotypes.sex_chromosomes import is_of_y, with_ploidy
+from dlong.io.genotypes.sources import open_sources
+from dlong.io.storage import default_storage_options
 from dlong.options.genotypes import GenotypeOptions
 
-SECTION = "genotypes"
 # Where a block must be given but single variants are cheap, blocks are this long.
 CHEAP_BLOCK_ROWS = 256
 
@@ -25,7 +26,13 @@ CHEAP_BLOCK_ROWS = 256
 def open_genotypes(
     options: GenotypeOptions, account: Account, storage_options: tuple[str, ...] = ()
 ) -> Genotypes:
-    sources = open_sources(options, account, storage_options)
+    # A worker does not share the driver's context.
+    with default_storage_options(storage_options):
+        return _open(options, account)
+
+
+def _open(options: GenotypeOptions, account: Account) -> Genotypes:
+    sources = open_sources(options, account)
     filesets, samples = sources.filesets, sources.samples
     variants = sources.variants.assign(chrom=_normalised(sources.variants["contig"]))
     account_for_sources(sources, account)
@@ -36,8 +43,9 @@ def open_genotypes(
             "Each task reads a VCF or BCF without an index from its start. "
             "`dlong import` or `bcftools index` makes scans of a large one much faster.",
         )
-    kept = filters.kept_samples(samples, options, account, storage_options)
-    usable = filters.usable_variants(variants, options, account, storage_options)
+    kept = filters.kept_samples(samples, options, account)
+    ref_is_known = all(fileset.ref_is_known for fileset in filesets)
+    usable = filters.usable_variants(variants, options, ref_is_known, account)
     repeat = filters.repeats(variants, usable)
     if repeat.any():
         account.count(SECTION, "rows that repeat a variant", np.count_nonzero(repeat & usable))
@@ -53,13 +61,14 @@ def open_genotypes(
         "dosages": has_dosages,
         "par": options.par,
     }
-    entries = [fileset.entries for fileset in filesets if fileset.entries is not None]
+    sizes = zip(filesets, sources.n_absent, strict=True)
+    entries = [f.entries + n_absent for f, n_absent in sizes if f.entries is not None]
     return Genotypes(
         samples.assign(kept=kept),
         variants[["chrom", "position", "id", "ref", "alt"]].assign(usable=usable, repeat=repeat),
         reader,
         identity,
-        all(fileset.ref_is_known for fileset in filesets),
+        ref_is_known,
         _block_starts(sources),
         np.concatenate(entries) if len(entries) == len(filesets) else None,
     )
@@ -68,12 +77,25 @@ def open_genotypes(
 def account_for_sources(sources: Sources, account: Account) -> None:
     account.count(SECTION, "samples in the genotypes", len(sources.samples))
     account.count(SECTION, "variants in the genotypes", len(sources.variants))
+    _account_for_absent(sources, account)
     if n_sites := np.count_nonzero(sources.variants["allele"].to_numpy() == 2):
         account.count(SECTION, "multi-allelic sites, with a variant for each ALT", n_sites)
     if any(fileset.has_dosages for fileset in sources.filesets):
         account.note(SECTION, "Dosages are used where there are any, and calls elsewhere.")
     if not all(fileset.ref_is_known for fileset in sources.filesets):
         account.note(SECTION, "Without --bgen-ref, a BGEN's first allele is shown as REF.")
+
+
+def _account_for_absent(sources: Sources, account: Account) -> None:
+    for fileset, n_absent in zip(sources.filesets, sources.n_absent, strict=True):
+        if n_absent:
+            account.count(SECTION, f"samples absent from {fileset.name}", n_absent)
+        if n_absent and not is_of_y(fileset):
+            account.warn(
+                "The genotype files do not all hold the same people. Somebody who is absent from "
+                "a file has missing calls at its variants. To analyse only those in every file, "
+                "give them to --keep."
+            )
 
 
 def _warn_of_numbered_autosomes(contig: pd.Series, account: Account) -> None:
@@ -103,7 +125,7 @@ def _reader(sources: Sources) -> CarrierReader:
         for fileset, x_copies in zip(sources.filesets, sources.own_x_copies, strict=True)
     ]
     return (
-        readers[0] if len(readers) == 1 else JoinedReader(readers, sources.starts, sources.places)
+        readers[0] if len(readers) == 1 else JoinedReader(readers, sources.starts, sources.placings)
     )
 
 

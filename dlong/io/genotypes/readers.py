@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from dlong.core.carriers import CarrierReader, Carriers
+from dlong.io.genotypes.calls import NOT_CALLED
 from dlong.io.genotypes.fileset import (
     Alleles,
     CallSource,
@@ -15,7 +17,10 @@ from dlong.io.genotypes.fileset import (
     Runs,
     by_block,
 )
+from dlong.io.genotypes.packed import bounded_spans
 from dlong.io.genotypes.sex_chromosomes import haploid_half_calls, kinds_of
+
+NO_CALL = {"call_genotype": NOT_CALLED, "call_genotype_phased": False, "call_DS": np.nan}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,26 +51,57 @@ class CallReader:
 
 
 @dataclass(frozen=True, eq=False)
+class Placing:
+    """A fileset's sample i is `places[i]` of all `n_samples`. The others' calls are missing."""
+
+    places: np.ndarray
+    n_samples: int
+
+    @cached_property
+    def _own_sample(self) -> np.ndarray:
+        """The inverse of `places`, with -1 for those who are absent."""
+        own = np.full(self.n_samples, -1)
+        own[self.places] = np.arange(len(self.places))
+        return own
+
+    def carriers(self, piece: Carriers) -> Iterator[Carriers]:
+        absent = np.flatnonzero(self._own_sample < 0)
+        for start, stop in bounded_spans(np.diff(piece.offsets) + len(absent)):
+            offsets, rows = piece.offsets[start : stop + 1], np.arange(stop - start)
+            span = slice(offsets[0], offsets[-1])
+            row = np.r_[np.repeat(rows, np.diff(offsets)), np.repeat(rows, len(absent))]
+            sample = np.r_[self.places[piece.sample[span]], np.tile(absent, len(rows))]
+            dose = np.full(len(sample), np.nan, np.float32)
+            dose[: offsets[-1] - offsets[0]] = piece.dose[span]
+            order = np.argsort(row * self.n_samples + sample, kind="stable")
+            yield Carriers(
+                offsets - offsets[0] + len(absent) * np.arange(len(offsets)),
+                sample[order].astype(np.int32),
+                dose[order],
+                piece.background[start:stop],
+            )
+
+    def arrays(self, piece: Piece, samples: slice) -> dict[str, np.ndarray]:
+        own = self._own_sample[samples]
+        arrays = piece.arrays(own)
+        for name, values in arrays.items():
+            values[:, own < 0] = NO_CALL[name]
+        return arrays
+
+
+def placed(pieces: Iterator[Carriers], placing: Placing | None) -> Iterator[Carriers]:
+    for piece in pieces:
+        yield from [piece] if placing is None else placing.carriers(piece)
+
+
+@dataclass(frozen=True, eq=False)
 class JoinedReader:
-    """Reader k has the rows from `starts[k]` on, and its samples go to `places[k]`."""
+    """Reader k has the rows from `starts[k]` on."""
 
     readers: Sequence[CarrierReader]
     starts: np.ndarray
-    places: Sequence[np.ndarray | None]
+    placings: Sequence[Placing | None]
 
     def stream(self, variants: np.ndarray) -> Iterator[Carriers]:
         for k, rows in by_block(variants, self.starts):
-            for piece in self.readers[k].stream(rows - self.starts[k]):
-                yield moved(piece, self.places[k])
-
-
-def moved(piece: Carriers, places: np.ndarray | None) -> Carriers:
-    """Renumber the samples: sample i becomes `places[i]`."""
-    if places is None:
-        return piece
-    sample = places[piece.sample]
-    variant = np.repeat(np.arange(piece.n_variants), np.diff(piece.offsets))
-    order = np.argsort(variant * len(places) + sample)
-    return Carriers(
-        piece.offsets, sample[order].astype(np.int32), piece.dose[order], piece.background
-    )
+            yield from placed(self.readers[k].stream(rows - self.starts[k]), self.placings[k])

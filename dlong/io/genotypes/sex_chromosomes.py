@@ -10,7 +10,7 @@ from dlong.core import chromosomes
 from dlong.core.account import Account
 from dlong.core.carriers import CarrierReader, Carriers
 from dlong.io.genotypes.calls import NOT_CALLED, PIECE_CALLS
-from dlong.io.genotypes.fileset import FEMALE, MALE, Alleles, Fileset, Runs
+from dlong.io.genotypes.fileset import FEMALE, MALE, SECTION, Alleles, Fileset, Runs
 
 AUTOSOME, X, Y, MT, PAR = range(5)
 PAR_LABELS = ("XY", "25", "PAR1", "PAR2")
@@ -33,6 +33,11 @@ def kinds_of(variants: pd.DataFrame) -> np.ndarray:
     kinds = np.array([{"X": X, "Y": Y, "MT": MT}.get(name, AUTOSOME) for name in names], np.uint8)
     kinds[np.isin(labels, PAR_LABELS)] = PAR
     return kinds[contig.codes.to_numpy()]
+
+
+def is_of_y(fileset: Fileset) -> bool:
+    names = fileset.variants["contig"].cat.categories
+    return all(chromosomes.normalise(name) == "Y" for name in names)
 
 
 def _within(position: np.ndarray, stretches: list[tuple[int, int]]) -> np.ndarray:
@@ -100,23 +105,23 @@ def with_ploidy(
         else:
             regions = _diploid_stretches(reader, on_x, position[on_x], single_x)
         kinds[on_x[_within(position[on_x], regions)]] = PAR
-        account.count("genotypes", "pseudo-autosomal variants", np.count_nonzero(kinds == PAR))
+        account.count(SECTION, "pseudo-autosomal variants", np.count_nonzero(kinds == PAR))
         if has_dosages and not (x_copies == 1).any():
             halved = _run_to_one(reader, _surely_haploid_x(variants, kinds), single_x)
         if halved:
-            account.note("genotypes", "Males' dosages on X run from 0 to 1, and were doubled.")
-    return PloidyReader(reader, Runs.of(kinds), single_x, sex == FEMALE, halved)
+            account.note(SECTION, "Males' dosages on X run from 0 to 1, and were doubled.")
+    # Where some calls on X are haploid, the diploid ones tell who is female.
+    is_female = (sex == FEMALE) | ((sex != MALE) & (x_copies == 2) & (x_copies == 1).any())
+    return PloidyReader(reader, Runs.of(kinds), single_x, is_female, halved)
 
 
 def _account_for_sex(sex: np.ndarray, x_copies: np.ndarray, account: Account) -> None:
     account.note(
-        "genotypes",
+        SECTION,
         "Outside the pseudo-autosomal regions of X, a male is coded 0 or 2, and counts once in "
         "allele counts.",
     )
-    account.count(
-        "genotypes", "samples with one X", np.count_nonzero((sex == MALE) | (x_copies == 1))
-    )
+    account.count(SECTION, "samples with one X", np.count_nonzero((sex == MALE) | (x_copies == 1)))
     if n_odd := np.count_nonzero((sex == FEMALE) & (x_copies == 1)):
         account.warn(f"{n_odd:,} females have haploid calls on X. Check their recorded sex.")
     # Where some calls are haploid, the file tells the sexes apart by itself.
@@ -176,9 +181,9 @@ class PloidyReader:
     halved: bool
 
     def stream(self, variants: np.ndarray) -> Iterator[Carriers]:
-        ploidy = np.ones((3, len(self.single_x)), np.uint8)
-        ploidy[0], ploidy[1] = 2, 2 - self.single_x
-        pattern_of_kind = np.array([0, 1, 2, 2, 0], np.uint8)
+        ploidy = np.ones((4, len(self.single_x)), np.uint8)
+        ploidy[AUTOSOME], ploidy[X], ploidy[Y] = 2, 2 - self.single_x, ~self.female
+        pattern_of_kind = np.array([AUTOSOME, X, Y, MT, AUTOSOME], np.uint8)
         kinds = self.kinds[variants]
         for piece in self.reader.stream(variants):
             ahead = kinds[: piece.n_variants]

@@ -12,17 +12,19 @@ import numpy as np
 from dlong.core.account import Account
 from dlong.core.errors import InputError
 from dlong.io.genotypes import index, layout, store, zarr2
-from dlong.io.genotypes.fileset import Alleles, file_identity
-from dlong.io.genotypes.opening import SECTION, account_for_sources, digest
+from dlong.io.genotypes.fileset import SECTION, Alleles, file_identity
+from dlong.io.genotypes.joining import Sources, join
+from dlong.io.genotypes.opening import account_for_sources, digest
 from dlong.io.genotypes.readers import CallReader
-from dlong.io.genotypes.sources import STORE, Sources, join, locate, open_sources
+from dlong.io.genotypes.sources import STORE, locate, open_sources
 from dlong.io.genotypes.writing import OWNER, Writer
-from dlong.io.storage import Location
+from dlong.io.storage import Location, default_storage_options
 from dlong.options.genotypes import GenotypeFileOptions
 
 # A block is decoded whole, so it holds few variants, and at most so many calls or dosages.
 BLOCK_RECORDS, BLOCK_CALLS, BLOCK_DOSAGES = 2000, 1 << 25, 1 << 22
 TASK_CALLS = 1 << 28
+NEEDS_OUT = "import needs -o STORE, unless it is given one existing store to index."
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,14 +43,25 @@ def begin(
     options: GenotypeFileOptions, out: Location, storage_options: tuple[str, ...]
 ) -> tuple[Plan | None, Account]:
     """Check the sources and the destination, and plan the work. None: the store is finished."""
-    account, located = Account(), locate(options.geno, storage_options)
+    with default_storage_options(storage_options):
+        return _begin(options, out)
+
+
+def require_store(given: Location) -> None:
+    """Refuse to index in place what is not a store, such as the prefix of a PLINK fileset."""
+    if locate([given]) != [(STORE, given)]:
+        raise InputError(NEEDS_OUT)
+
+
+def _begin(options: GenotypeFileOptions, out: Location) -> tuple[Plan | None, Account]:
+    account, located = Account(), locate(options.geno)
     only_index = len(located) == 1 and located[0][0] == STORE and _is_same(located[0][1], out)
     watched = [source for kind, source in located if kind not in (STORE, "dataset")]
     before = file_identity(*watched)
     if only_index:
         sources = _own_calls(options, out, account)
     else:
-        sources = open_sources(options, account, storage_options)
+        sources = open_sources(options, account)
         account.notes.clear()
     account_for_sources(sources, account)
     identities = [fileset.identity for fileset in sources.filesets]
@@ -164,7 +177,16 @@ def _writer(out: Location, sources: Sources, build: int, owner: bytes, only_inde
     blocks = (bands[:-1, None] + np.arange(n_blocks) * band // n_blocks).ravel()
     blocks = np.r_[blocks[blocks < bands[-1]], bands[-1]]
     return Writer(
-        out, build, owner, readers, sources.places, source_starts, bands, blocks, laid_out, indexed
+        out,
+        build,
+        owner,
+        readers,
+        sources.placings,
+        source_starts,
+        bands,
+        blocks,
+        laid_out,
+        indexed,
     )
 
 

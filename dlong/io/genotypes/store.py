@@ -10,7 +10,7 @@ import numpy as np
 from dlong.core.account import Account
 from dlong.core.errors import InputError
 from dlong.io.genotypes import index, vcz, zarr2
-from dlong.io.genotypes.fileset import Fileset, as_index
+from dlong.io.genotypes.fileset import SECTION, Fileset, as_index
 from dlong.io.storage import Location
 
 IMPORT_FOLDER, IMPORT_PLAN = ".dlong-import", "plan"
@@ -32,7 +32,7 @@ def open_store(location: Location, hard_calls: bool, account: Account) -> Filese
     manifest = index.read_manifest(location)
     if manifest is None:
         account.note(
-            "genotypes",
+            SECTION,
             f"{location} has no carrier index. `dlong import {location}` makes scans much faster.",
         )
         return read_store(location, hard_calls, account).fileset

@@ -14,7 +14,7 @@ from dlong.io.genotypes import index, zarr2
 from dlong.io.genotypes.fileset import Piece, by_block
 from dlong.io.genotypes.layout import Layout
 from dlong.io.genotypes.packed import joined
-from dlong.io.genotypes.readers import CallReader, moved
+from dlong.io.genotypes.readers import CallReader, Placing, placed
 from dlong.io.genotypes.store import IMPORT_FOLDER
 from dlong.io.storage import Location
 
@@ -38,7 +38,7 @@ class Writer:
     ----------
     source_starts, band_starts, block_starts
         Ascending records, each followed by the number of records. Blocks never straddle bands.
-    places
+    placings
         As in `Sources`.
     layout
         None if the calls are already there, and only the index is written.
@@ -52,7 +52,7 @@ class Writer:
     build: int
     owner: bytes
     readers: Sequence[CallReader]
-    places: Sequence[np.ndarray | None]
+    placings: Sequence[Placing | None]
     source_starts: np.ndarray
     band_starts: np.ndarray
     block_starts: np.ndarray
@@ -112,17 +112,20 @@ class Writer:
     def _carriers(self, part: Part) -> Iterator[Carriers]:
         reader = self.readers[part.source]
         rows = np.arange(*reader.alleles.first_row(part.first + np.array([0, len(part.piece)])))
-        return (moved(c, self.places[part.source]) for c in reader.carriers(part.piece, rows))
+        return placed(reader.carriers(part.piece, rows), self.placings[part.source])
 
     def _call_files(
         self, layout: Layout, band: int, parts: list[Part], checksums: index.CallChecksums
     ) -> dict[str, bytes]:
-        pieces = []
-        for source, own in groupby(parts, key=lambda part: part.source):
-            order = None if (places := self.places[source]) is None else np.argsort(places)
-            pieces += [(piece, order) for piece in joined([part.piece for part in own])]
+        pieces = [
+            (piece, self.placings[source])
+            for source, own in groupby(parts, key=lambda part: part.source)
+            for piece in joined([part.piece for part in own])
+        ]
         tiles = [
-            layout.encode([p.arrays(tile if order is None else order[tile]) for p, order in pieces])
+            layout.encode(
+                [p.arrays(tile) if to is None else to.arrays(p, tile) for p, to in pieces]
+            )
             for tile in layout.tiles
         ]
         files: dict[str, bytes] = {}

@@ -7,7 +7,9 @@ import numpy as np
 from dlong.io.tables.header import folded
 
 _NEGATIVE_CODES = (-9.0, -99.0, -999.0, -9999.0, -99999.0)
-_POSITIVE_CODES = (999.0, 9999.0, 99999.0, 999999.0)
+_POSITIVE_CODES = (999.0, 999.9, 9999.0, 99999.0, 999999.0, 9999999.0, 10_000_000.0)
+# UK Biobank's answers such as "do not know", and other surveys' codes. These are often values too.
+_SURVEY_CODES = (-1, -3, -7, -8, -10, -121, -818, -77, -88, -777, -888, -9.9, -99.9, -999.9)
 
 
 def codes_for(column: str, declared: Sequence[str]) -> list[str]:
@@ -36,6 +38,19 @@ def undeclared_code(values: np.ndarray, real: Sequence[float]) -> float | None:
         return None
     others = values[~np.isin(values, present) & ~np.isnan(values)]
     return next((code for code in present if _stands_out(code, counts[code], others)), None)
+
+
+def survey_code(values: np.ndarray, real: Sequence[float]) -> float | None:
+    """Return a code such as -1 or -3, if a column's few negative values are all such codes."""
+    if np.fmin.reduce(values, initial=np.inf) not in _SURVEY_CODES:
+        return None
+    negative = values[values < 0]
+    if 10 * len(negative) > np.count_nonzero(values >= 0):
+        return None
+    present = np.unique(negative).tolist()
+    if not set(present) <= {*_SURVEY_CODES, *_NEGATIVE_CODES}:
+        return None
+    return next((code for code in present if code not in real), None)
 
 
 def _stands_out(code: float, count: int, others: np.ndarray) -> bool:

@@ -16,6 +16,7 @@ from dlong.io.phenotypes.suspicious import suspicions
 from dlong.io.phenotypes.terms import Factor, Variable
 from dlong.io.phenotypes.threads import map_on_threads
 from dlong.io.phenotypes.visits import VisitChooser, Visits
+from dlong.io.storage import default_storage_options
 from dlong.options.phenotypes import PhenotypeOptions
 
 LOG_VISITS = "log(visits)"
@@ -32,7 +33,8 @@ def read_cohorts(
     The order of the rows changes nothing, nor do the other traits that are read. Traits with
     the same visits share every array but `y`.
     """
-    rows = read_rows(options, account, storage_options)
+    with default_storage_options(storage_options):
+        rows = read_rows(options, account)
     chooser = VisitChooser(rows, samples, options, account)
     built: list[tuple[np.ndarray, Cohort, Design]] = []
     cohorts = []
@@ -64,6 +66,8 @@ def _build(
     gathered = map_on_threads(lambda column: column[chosen], rows.covariates.values())
     for name, values in zip(rows.covariates, gathered, strict=True):
         variables[name] = Category(values, rows.levels[name]) if name in rows.levels else values
+        if name in rows.levels:
+            _refuse_ids(name, values, len(offsets) - 1)
         # Principal components have far outliers by nature.
         if name not in rows.levels and not re.fullmatch(r"(?i)pc_?\d+", name):
             _warn_of_suspects(name, values, rows, visits, account)
@@ -89,6 +93,16 @@ def _build(
         exam=None if rows.exam is None else rows.exam[chosen].astype(np.int64),
     )
     return cohort, design
+
+
+def _refuse_ids(name: str, codes: np.ndarray, n_people: int) -> None:
+    """Such a covariate would absorb every gene, and its terms would spell out people's IDs."""
+    n_labels = np.count_nonzero(np.bincount(codes.astype(np.int64)))
+    if n_people >= 10 and n_labels > 0.9 * n_people:
+        raise InputError(
+            f"The covariate {name!r} has {n_labels:,} labels for {n_people:,} people, as an ID "
+            "would. Leave it out, by naming the other covariates with --covar."
+        )
 
 
 def _warn_of_suspects(

@@ -1,13 +1,16 @@
 """Open the layouts that phenotypes come in: long, a row for each person, headerless and wide."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlong.core.errors import InputError
+from dlong.io.phenotypes.codes import numeric_codes
 from dlong.io.phenotypes.people import FID, IID
 from dlong.io.tables import Column, Sheet, Table, open_table
 from dlong.io.tables.cells import are_numbers
@@ -19,6 +22,8 @@ from dlong.options.phenotypes import PhenotypeOptions
 VISIT = "\0visit"
 
 _PEDIGREE = ("", "fid", "iid", "sid", "pat", "mat")
+# A visit's number. UK Biobank's field numbers, as in 30780-0.0 and p30780_i0, name the trait.
+_NUMBERING = re.compile(r"\d+(?!\d|[-.]\d+\.\d|_i\d)")
 
 
 @dataclass(frozen=True)
@@ -42,14 +47,10 @@ class Layout:
 
 
 def open_layout(
-    source: Source,
-    options: PhenotypeOptions,
-    expected: Sequence[str],
-    unnamed: str | None,
-    storage_options: tuple[str, ...],
+    source: Source, options: PhenotypeOptions, expected: Sequence[str], unnamed: str | None
 ) -> Layout:
     """Open a table of people. Without a header it is PLINK's, with columns ``<unnamed>1``, ..."""
-    file = File(source, storage_options) if is_path(source) else source
+    file = File(source) if is_path(source) else source
     # A covariate file written by PLINK says IID, whatever the phenotypes call it.
     is_main = source is options.pheno
     individual = Column(options.id[-1], () if is_main else ("IID",), option="--id")
@@ -81,14 +82,9 @@ def _starts_with_data(sheet: Sheet) -> bool:
     return "NA" in cells or bool(are_numbers(pa.array(cells, pa.string())).any())
 
 
-def read_wide(layout: Layout, name: str) -> Table:
+def read_wide(layout: Layout, name: str, option: str) -> Table:
     """Stack the visits' columns into one, called `name`, with their numbers in `VISIT`."""
-    sheet = layout.sheet
-    last_id = max(column.position or 0 for column in layout.ids)
-    last_named = max((position for position, cell in enumerate(sheet.header) if cell), default=0)
-    keys = {str(position): position for position in range(last_id + 1, last_named + 1)}
-    if not keys:
-        raise InputError(f"{sheet.name} has no columns of visits after its IDs.")
+    keys = {str(position): position for position in _visit_positions(layout, name, option)}
     wide = layout.read([Column(key, numeric=True, position=p) for key, p in keys.items()])
     visits = [wide.columns[key] for key in keys]
     if len({cells.type for cells in visits}) > 1:
@@ -98,6 +94,43 @@ def read_wide(layout: Layout, name: str) -> Table:
     columns[VISIT] = pa.chunked_array([np.repeat(np.arange(1, len(keys) + 1), len(wide))])
     records = np.arange(len(wide)) if wide.records is None else wide.records
     return replace(wide, columns=columns, records=np.tile(records, len(keys)))
+
+
+def _visit_positions(layout: Layout, name: str, option: str) -> list[int]:
+    """Choose the columns named like ``name_1`` if there are any, and else all after the IDs."""
+    sheet = layout.sheet
+    last_id = max(column.position or 0 for column in layout.ids)
+    last_named = max((position for position, cell in enumerate(sheet.header) if cell), default=0)
+    names = {p: folded(sheet.header[p]) for p in range(last_id + 1, last_named + 1)}
+    if not names:
+        raise InputError(f"{sheet.name} has no columns of visits after its IDs.")
+    if _are_values(list(names.values())):
+        raise InputError(f"{sheet.name} needs a header row, such as IID,y1,y2, above its values.")
+    follower = r"[\W_]" if name[-1:].isdigit() else r"[\W_\d]"
+    chosen = {p: n for p, n in names.items() if re.match(re.escape(folded(name)) + follower, n)}
+    names = chosen if len(chosen) > 1 else names
+    later = (n for n in names.values() if n and not _is_baseline(n))
+    series = {re.sub(r"#\.#$", "#", _NUMBERING.sub("#", n)): n for n in later}
+    if len(series) > 1 and any("#" in stem for stem in series):
+        one, other = list(series.values())[:2]
+        raise InputError(
+            f"{sheet.name}: {one!r} and {other!r} do not look like visits of one series. Give "
+            f"{option} the name that the visits' columns begin with, or name them y1, y2 and so on."
+        )
+    return list(names)
+
+
+def _is_baseline(name: str) -> bool:
+    return bool(re.search(r"(\b|_)(base|baseline|bl|screening)$", name))
+
+
+def _are_values(names: list[str]) -> bool:
+    """Tell a person's row from a header, whose numbers would be ascending times."""
+    numbers = numeric_codes(names)
+    if "na" in names:
+        return True
+    is_ascending = all(a < b for a, b in pairwise(numbers))
+    return len(numbers) == len(names) and (not is_ascending or any(4 * n % 1 for n in numbers))
 
 
 def _as_text(table: Table, column: str) -> pa.ChunkedArray:

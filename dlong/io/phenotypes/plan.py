@@ -71,17 +71,17 @@ class Plan:
         return main, side
 
 
-def make_plan(options: PhenotypeOptions, storage: tuple[str, ...]) -> Plan:
+def make_plan(options: PhenotypeOptions) -> Plan:
     if options.pheno is None:
         raise InputError("Give the table of phenotypes with --pheno.")
     time_name = "age" if options.birth_date else options.time
     model = _stated_model(options, time_name)
     named = [*options.trait, options.time, *model.columns]
     is_plink = options.trait and all(re.fullmatch(r"(?i)pheno\d+", t) for t in options.trait)
-    main = open_layout(options.pheno, options, named, "PHENO" if is_plink else None, storage)
+    main = open_layout(options.pheno, options, named, "PHENO" if is_plink else None)
     side = None
     if options.covar_file is not None:
-        side = open_layout(options.covar_file, options, named, "COVAR", storage)
+        side = open_layout(options.covar_file, options, named, "COVAR")
 
     is_asked_for = time_name != "time" or "time" in map(folded, model.columns)
     has_time = options.wide or is_asked_for or main.has("time")

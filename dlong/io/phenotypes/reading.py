@@ -52,12 +52,12 @@ class Rows:
     in_covariate_file: np.ndarray | None = None
 
 
-def read_rows(options: PhenotypeOptions, account: Account, storage: tuple[str, ...]) -> Rows:
-    plan = make_plan(options, storage)
+def read_rows(options: PhenotypeOptions, account: Account) -> Rows:
+    plan = make_plan(options)
     of_main, of_side = plan.shared_columns(account)
     rows, arrays = _read_main(plan, of_main, account)
     if options.time_file is not None:
-        rows.time = _read_time_file(rows, account, storage)
+        rows.time = _read_time_file(rows, account)
     if plan.side:
         table = rows_of_people(plan.side.read(of_side), account)
         arrays |= _read_covariate_file(table, of_side, rows, account)
@@ -75,7 +75,7 @@ def _read_main(
 ) -> tuple[Rows, dict[_Role, np.ndarray]]:
     options = plan.options
     if options.wide:
-        table = rows_of_people(read_wide(plan.main, plan.traits[0]), account)
+        table = rows_of_people(read_wide(plan.main, plan.traits[0], "--trait"), account)
     else:
         table = rows_of_people(plan.main.read([*plan.own_columns(), *columns]), account)
     values = Values(table, options, account)
@@ -132,10 +132,10 @@ def _read_covariate_file(
     }
 
 
-def _read_time_file(rows: Rows, account: Account, storage: tuple[str, ...]) -> np.ndarray:
+def _read_time_file(rows: Rows, account: Account) -> np.ndarray:
     options = rows.plan.options
-    layout = open_layout(options.time_file, options, (), None, storage)
-    table = rows_of_people(read_wide(layout, options.time), account)
+    layout = open_layout(options.time_file, options, (), None)
+    table = rows_of_people(read_wide(layout, options.time, "--time"), account)
     people = identify(table, options.has_paired_ids)
     ours, theirs = rows.table.whole_numbers(VISIT), table.whole_numbers(VISIT)
     if (n_visits := ours.max()) != theirs.max():

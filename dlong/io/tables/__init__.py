@@ -9,7 +9,7 @@ for number, line in text_lines(source): ...                     # lists without 
 
 from dlong.io.tables.cells import Labels
 from dlong.io.tables.header import Column
-from dlong.io.tables.opening import open_table, read_table
+from dlong.io.tables.opening import list_lines, open_table, read_table
 from dlong.io.tables.sources import source_name, text_lines
 from dlong.io.tables.table import Sheet, Table
 
@@ -18,6 +18,7 @@ __all__ = [
     "Labels",
     "Sheet",
     "Table",
+    "list_lines",
     "open_table",
     "read_table",
     "source_name",

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -22,6 +23,8 @@ from dlong.io.tables.table import Sheet
 # Any run of spaces and tabs.
 _BLANKS = "blanks"
 _SEPARATORS = ("\t", ";", ",", "|", " ", _BLANKS)
+# A comment, a code fence, and the rule and row count that SQL clients print.
+_TRIMMING = re.compile(r"#|```|-{3}[-+]*$|\(\d+ rows?( affected)?\)$")
 
 Record = tuple[int, list[str]]
 
@@ -46,8 +49,8 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[Record]:
 
 
 def _is_filler(text: str) -> bool:
-    """Tell whether a line that does not fit the table is empty, a comment or a code fence."""
-    return not text.strip(' \t,;|"\x1a') or text.lstrip().startswith(("#", "```"))
+    """Tell whether a line that does not fit the table is empty, a comment or other trimming."""
+    return not text.strip(' \t,;|"\x1a') or bool(_TRIMMING.match(text.strip()))
 
 
 def _skip_filler(row: arrow_csv.InvalidRow) -> str:

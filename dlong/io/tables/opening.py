@@ -1,25 +1,22 @@
 """Tell a table's format from its content, since extensions are often wrong."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import pandas as pd
 
 from dlong.core.errors import InputError
 from dlong.io.tables.delimited import DelimitedSheet
 from dlong.io.tables.header import Column
-from dlong.io.tables.sources import File, is_path
+from dlong.io.tables.sources import File, is_path, text_lines
 from dlong.io.tables.table import Sheet, Table
 from dlong.io.tables.typed import FrameSheet, ParquetSheet, WorkbookSheet
 from dlong.options.base import Source
 
+_PARQUET, _WORKBOOKS = b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
-def open_table(
-    source: Source,
-    columns: Sequence[Column] = (),
-    *,
-    has_header: bool = True,
-    storage_options: tuple[str, ...] = (),
-) -> Sheet:
+
+def open_table(source: Source, columns: Sequence[Column] = (), *, has_header: bool = True) -> Sheet:
     """Find a table's header, as the row that best names `columns`, and read no further.
 
     Without a header, ask `Sheet.read` for columns by position.
@@ -29,24 +26,32 @@ def open_table(
     if not isinstance(source, File):
         if not is_path(source):
             raise InputError(f"A table must be a path or a DataFrame, not {type(source).__name__}.")
-        source = File(source, storage_options)
-    if source.head.startswith(b"PAR1"):
+        source = File(source)
+    if source.head.startswith(_PARQUET):
         return ParquetSheet(source)
-    if source.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if source.head.startswith(_WORKBOOKS):
         return WorkbookSheet(source, columns, has_header)
     return DelimitedSheet(source, columns, has_header)
 
 
-def read_table(
-    source: Source,
-    columns: Sequence[Column],
-    *,
-    has_header: bool = True,
-    storage_options: tuple[str, ...] = (),
-) -> Table:
+def read_table(source: Source, columns: Sequence[Column], *, has_header: bool = True) -> Table:
     """Read columns of delimited text (compressed or not), Parquet, a workbook or a DataFrame.
 
     A table with a header and no rows has length 0.
     """
-    sheet = open_table(source, columns, has_header=has_header, storage_options=storage_options)
-    return sheet.read(columns)
+    return open_table(source, columns, has_header=has_header).read(columns)
+
+
+def list_lines(source: Source) -> Iterator[tuple[int, str]]:
+    """As `text_lines`, but a workbook, Parquet file or DataFrame gives its rows, joined by tabs."""
+    file = File(source) if is_path(source) else source
+    is_typed = isinstance(file, File) and file.head.startswith((_PARQUET, *_WORKBOOKS))
+    if not is_typed and not isinstance(file, pd.DataFrame):
+        return text_lines(file)
+    sheet = open_table(file, has_header=False)
+    columns = [Column(str(position), position=position) for position in range(len(sheet.header))]
+    table = sheet.read(columns)
+    rows = zip(*(table.text(column.name) for column in columns), strict=True)
+    # pandas numbers the columns that have no names.
+    header = [] if all(name.isdecimal() or not name for name in sheet.header) else [sheet.header]
+    return text_lines("\t".join(row) for row in chain(header, rows))

@@ -2,21 +2,25 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TextIO
 
 import charset_normalizer
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dlong.core.errors import InputError
 from dlong.io.storage import Location
 from dlong.options.base import Source
 
-HEAD_BYTES = 1 << 20
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
+HEAD_BYTES, BLOCK_CHARACTERS = 1 << 20, 1 << 24
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_COMPRESSIONS |= {b"BZh%d1AY" % level: "bz2" for level in range(1, 10)}
+_XZ = b"\xfd7zXZ"
 # What Excel writes, in order of preference: a table has too few words to rank them by language.
 # Labels in another code page are misspelled by the last two, but stay distinct.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252", "latin_1"]
@@ -24,6 +28,10 @@ _ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252", "latin_1"]
 
 def is_path(source: Source) -> bool:
     return isinstance(source, str | os.PathLike | Location)
+
+
+def as_location(source: Source) -> Location:
+    return source if isinstance(source, Location) else Location.of(source)
 
 
 def source_name(source: Source) -> str:
@@ -47,9 +55,9 @@ def encoding_of(data: bytes, name: str) -> str:
 class File:
     """A file that can be read several times, so that a line is looked up only for an error."""
 
-    def __init__(self, source: Source, storage_options: tuple[str, ...] = ()) -> None:
+    def __init__(self, source: Source) -> None:
         self.name = source_name(source)
-        location = source if isinstance(source, Location) else Location.of(source, storage_options)
+        location = as_location(source)
         self._path = location.url
         self._content: bytes | None = None
         with self._failures():
@@ -61,6 +69,8 @@ class File:
                 self._content = Path(location.url).read_bytes()
             with self.stored() as stream:
                 magic = stream.read(8)
+        if magic.startswith(_XZ):
+            raise InputError(f"{self.name} is compressed by xz. Unpack it, or use gzip or zstd.")
         self.compression = next((c for m, c in _COMPRESSIONS.items() if magic.startswith(m)), None)
 
     @contextmanager
@@ -102,18 +112,28 @@ class File:
         with self.stream() as stream:
             yield io.TextIOWrapper(stream, encoding, errors="backslashreplace")
 
+    def line_blocks(self) -> Iterator[tuple[np.ndarray, pa.Array]]:
+        """Yield lines after their numbers, many at a time: Python takes a second for a million."""
+        first = 1
+        with self.text() as text:
+            while block := text.read(BLOCK_CHARACTERS) + text.readline():
+                lines = pc.split_pattern(pa.array([block], pa.large_string()), "\n").values
+                yield first + np.arange(len(lines)), lines
+                first += len(lines) - 1
 
-def text_lines(source: Source, storage_options: tuple[str, ...] = ()) -> Iterator[tuple[int, str]]:
+
+def text_lines(source: Source) -> Iterator[tuple[int, str]]:
     """Yield the non-empty lines of a list, stripped, each after its line number.
 
     `source` is a path or URL, compressed or not, or in Python the lines themselves.
     """
-    if not is_path(source):
+    if is_path(source) or isinstance(source, File):
+        with (File(source) if is_path(source) else source).text() as lines:
+            yield from _numbered(lines)
+    elif isinstance(source, Iterable):
         yield from _numbered(map(str, source))
-        return
-    file = File(source, storage_options)
-    with file.text() as lines:
-        yield from _numbered(lines)
+    else:
+        raise InputError(f"A list must be a path or its lines, not {type(source).__name__}.")
 
 
 def _numbered(lines: Iterator[str]) -> Iterator[tuple[int, str]]:

@@ -73,7 +73,8 @@ class Sheet(ABC):
         as_text = {p for column, p in positions.items() if not column.numeric}
         numeric = {p: p not in as_text for p in positions.values()}
         cells = dict(zip(numeric, self.cells(numeric), strict=True))
-        table = Table(self, {column.name: cells[p] for column, p in positions.items()})
+        headings = {column.name: self.header[p] for column, p in positions.items()}
+        table = Table(self, {column.name: cells[p] for column, p in positions.items()}, headings)
         return table.without(
             _empty_rows([cells[p] for p in sorted(cells, key=numeric.__getitem__)])
         )
@@ -112,10 +113,14 @@ def _empty_rows(columns: Sequence[pa.ChunkedArray]) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Columns by the caller's names. Rows count from 0, and `where` finds them in the file."""
+    """Columns, and their `headings` in the file, by the caller's names.
+
+    Rows count from 0, and `where` finds them in the file.
+    """
 
     sheet: Sheet
     columns: dict[str, pa.ChunkedArray]
+    headings: dict[str, str]
     records: np.ndarray | None = None
 
     @property
