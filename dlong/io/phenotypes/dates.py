@@ -23,6 +23,16 @@ _DATE = (
     rf"(?i)^(\d{{1,4}}[-/.] ?\d\d?[-/.] ?\d{{2,4}}|\d{{4}}[-/.]\d\d?[-/.]\d|"
     rf"\d\d?[-/. ]*{_MONTH_NAME}[-/., ]*\d{{2,4}}|{_MONTH_NAME}[. ]+\d\d?,? \d{{4}})([T :,]|$)"
 )
+_YEAR, _MONTH = r"((?:19|20)\d\d)", r"(0[1-9]|1[0-2])"
+# Rarer spellings, each with a usual one. A month without a day stands for its middle.
+_RESPELLINGS = (
+    (r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", ""),
+    (r"^(\d{8})T?(\d\d)(\d\d)(\d\d)$", r"\1 \2:\3:\4"),
+    (r"^(\d{8})T?(\d\d)(\d\d)$", r"\1 \2:\3"),
+    (rf"^{_YEAR}[-/]{_MONTH}$", r"\1-\2-15"),
+    (rf"^{_MONTH}[-/]{_YEAR}$", r"\2-\1-15"),
+)
+_COMPACT_MONTH = (rf"^{_YEAR}{_MONTH}$", r"\1-\2-15")
 
 
 def day_of(when: date) -> int:
@@ -43,14 +53,26 @@ _POSSIBLE_PLACEHOLDERS = [day_of(d) for d in (date(1960, 1, 1), date(1970, 1, 1)
 
 def are_dates(words: pa.Array) -> bool:
     """Tell whether most of the words are spelled as dates."""
-    return 2 * pc.sum(pc.match_substring_regex(words, _DATE), min_count=0).as_py() > len(words)
+    is_date = pc.match_substring_regex(_respelled(words, _RESPELLINGS), _DATE)
+    return 2 * pc.sum(is_date, min_count=0).as_py() > len(words)
+
+
+def _respelled(words: pa.Array, rules: Sequence[tuple[str, str]]) -> pa.Array:
+    for pattern, replacement in rules:
+        words = pc.replace_substring_regex(words, pattern, replacement)
+    return words
 
 
 def are_compact_dates(values: np.ndarray) -> bool:
-    """Tell whether numbers are dates such as 20240131, which must not be subtracted."""
-    known = values[values > 1_000_000]
+    """Tell whether numbers are dates such as 20240131, which must not be subtracted.
+
+    A time of day may follow (202401310930), or the day may be absent (202401).
+    """
+    known = values[values > 100_000]
     if 2 * len(known) <= np.count_nonzero(values > 0):
         return False
+    spans = [known < 1e6, known > 1e13, known > 1e11]
+    known = np.select(spans, [100 * known + 15, known // 1e6, known // 1e4], known)
     year_first = (known // 10_000, known // 100 % 100, known % 100)
     year_last = (known % 10_000, known // 1_000_000, known // 10_000 % 100)
     fits = np.zeros(len(known), bool)
@@ -71,7 +93,9 @@ def read_days(table: Table, column: str, missing: Sequence[str], order: str | No
     if days is not None:
         return days
     labels = table.labels(column).without((*MISSING, *missing))
-    parts = pc.extract_regex(pc.replace_substring(labels.levels, "\n", " "), _CLOCK)
+    # With an order of day and month, 200112 is a day of 2012.
+    rules = [("\n", " "), *_RESPELLINGS, *([] if order in ("dmy", "mdy") else [_COMPACT_MONTH])]
+    parts = pc.extract_regex(_respelled(labels.levels, rules), _CLOCK)
     dates = labels.renamed(pc.if_else(pc.equal(parts.field("day"), ""), "?", parts.field("day")))
     words = dates.levels.to_pylist()
     order = order or _proven_order(table, column, dates)

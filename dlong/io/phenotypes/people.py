@@ -29,7 +29,10 @@ class People:
 
 
 def rows_of_people(table: Table, account: Account) -> Table:
-    """Leave out the rows that have no ID, and a last row of totals."""
+    """Leave out the rows that have no ID or repeat the header, and a last row of totals."""
+    if len(repeated := _repeated_headers(table)):
+        account.count("phenotypes", f"repeated headers in {table.name}, left out", len(repeated))
+        table = table.without(repeated)
     if len(blank := table.blank_rows(IID)):
         where = table.where(blank[0])
         account.warn(f"{len(blank):,} rows have no ID and are left out. The first is {where}.")
@@ -40,6 +43,16 @@ def rows_of_people(table: Table, account: Account) -> Table:
         account.note("phenotypes", f"A last row of totals in {table.name} is left out.")
         return table.without(np.array([len(table) - 1]))
     return table
+
+
+def _repeated_headers(table: Table) -> np.ndarray:
+    """Find the headers within a file that was joined from several, as by ``cat``."""
+    cells = table.columns[IID]
+    if not (pa.types.is_binary(cells.type) or pa.types.is_string(cells.type)):
+        return np.empty(0, np.int64)
+    name = table.headings[IID]
+    spellings = pa.array([name, f"\ufeff{name}"]).cast(cells.type)
+    return np.flatnonzero(pc.is_in(cells, spellings).to_numpy()) if name else np.empty(0, np.int64)
 
 
 def _ends_with_summary(table: Table) -> bool:
@@ -54,9 +67,21 @@ def identify(table: Table, is_paired: bool) -> People:
     if individuals.codes.min() < 0:
         where = table.where(int(individuals.codes.argmin()))
         raise InputError(f"{where}: the ID has only invisible characters. Correct it.")
+    _refuse_rounded_ids(table, individuals)
     if FID not in table:
         return People(individuals.levels, individuals.codes, individuals.levels, None)
     return (_pairs if is_paired else _individuals)(table, table.labels(FID), individuals)
+
+
+def _refuse_rounded_ids(table: Table, individuals: Labels) -> None:
+    """Spreadsheets save long numbers as 1.23457E+11, which makes many people one."""
+    is_rounded = pc.match_substring_regex(individuals.levels, r"^\d[.,]\d+E\+\d\d$")
+    if pc.any(is_rounded).as_py():
+        row = individuals.spread(is_rounded.to_numpy(zero_copy_only=False), False).argmax()
+        raise InputError(
+            f"{table.where(int(row))}: a spreadsheet has rounded this ID to scientific notation. "
+            "Export the table again, with the IDs as text."
+        )
 
 
 def _family_names(families: Labels, codes: np.ndarray) -> pa.Array:

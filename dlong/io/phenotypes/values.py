@@ -17,7 +17,7 @@ from dlong.io.phenotypes.categories import (
     with_one_spelling,
     without_decimals,
 )
-from dlong.io.phenotypes.codes import codes_for, numeric_codes, undeclared_code
+from dlong.io.phenotypes.codes import codes_for, numeric_codes, survey_code, undeclared_code
 from dlong.io.tables import Labels, Table
 from dlong.io.tables.cells import DAYS_A_YEAR, MISSING, are_numbers
 from dlong.io.tables.header import folded
@@ -51,17 +51,25 @@ class Values:
 
     def numbers(self, column: str, hint: str = "") -> np.ndarray:
         """Return numbers, with NaN for declared codes and the limit for cells such as ``<5``."""
-        values = self._parsed(column, hint)
-        code = undeclared_code(values, numeric_codes(codes_for(column, self.options.real)))
-        if code is not None:
-            rows = np.flatnonzero(values == code)
-            raise self.table.error(
-                rows[0],
-                column,
-                f"{code:.0f} looks like a code for a missing value ({len(rows):,} in all). Give "
-                f"--missing={code:.0f} if it is one, or --real={code:.0f} if it is a measurement.",
-            )
-        return values
+        return self._without_codes(column, self._parsed(column, hint), undeclared_code)
+
+    def _measurements(self, column: str, hint: str = "") -> np.ndarray:
+        """As `numbers`, but stricter: -1 or -7 is an ordinary time, and an odd measurement."""
+        return self._without_codes(column, self.numbers(column, hint), survey_code)
+
+    def _without_codes(
+        self, column: str, values: np.ndarray, find: Callable[..., float | None]
+    ) -> np.ndarray:
+        code = find(values, numeric_codes(codes_for(column, self.options.real)))
+        if code is None:
+            return values
+        rows, word = np.flatnonzero(values == code), f"{code:.10g}"
+        raise self.table.error(
+            rows[0],
+            column,
+            f"{word} looks like a code for a missing value ({len(rows):,} in all). Give "
+            f"--missing={word} if it is one, or --real={word} if it is a measurement.",
+        )
 
     def _parsed(self, column: str, hint: str = "") -> np.ndarray:
         missing = self._missing(column)
@@ -88,7 +96,7 @@ class Values:
         if (answers := self._answers(column)) is not None:
             self.account.note(f"trait {column}", "Yes, true and case are 1; their opposites, 0.")
             return answers
-        values = self.numbers(column)
+        values = self._measurements(column)
         low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
         if high != 2 or low not in (0, 1) or (values % 1 > 0).any() or not (values == 1).any():
             return values
@@ -125,9 +133,13 @@ class Values:
     def marks(self, column: str) -> np.ndarray:
         """Return 1 for yes and 0 for no."""
         answers = self._answers(column)
-        values = self._parsed(column) if answers is None else answers
+        hint = " --treated needs a column of yes and no, or 1 and 0."
+        values = self._parsed(column, hint) if answers is None else answers
         if (is_other := np.abs(values * (values - 1)) > 0).any():
             raise self._neither(int(is_other.argmax()), column)
+        if (values == 1).any() and not (values == 0).any() and np.isnan(values).any():
+            self.account.note(SECTION, f"{column} marks only yes, so a cell without a value is no.")
+            return np.nan_to_num(values)
         return values
 
     def exams(self, column: str) -> np.ndarray:
@@ -149,7 +161,9 @@ class Values:
             labels = self._labels(column)
             if not are_measurements(labels):
                 return self._category(column, with_one_spelling, labels)
-        values = self.numbers(column, f" If its values are labels, give --categorical {column}.")
+        values = self._measurements(
+            column, f" If its values are labels, give --categorical {column}."
+        )
         return self._known_sex(column, values) if folded(column) == "sex" else values
 
     def _category(self, column: str, tidy: Callable[[Labels], Labels], labels: Labels) -> Category:
@@ -219,7 +233,7 @@ class Values:
             # The middle of the year is at most six months from the birthday.
             middle = 0.5 if are_births and not (known % 1).any() else 0.0
             return (values + middle - dates.ORIGIN.year) * DAYS_A_YEAR
-        if np.median(known) > 1e6:
+        if np.median(known) > 1e6 or dates.are_compact_dates(known):
             return None
         if self.options.date_order == "excel":
             return values + _EXCEL_ZERO
