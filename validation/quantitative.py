@@ -33,6 +33,9 @@ DESIGNS = {
     "cohorts": {
         "Three ancestries": ANCESTRIES,
         "Three ancestries, detection limit": replace(ANCESTRIES, shape="limit"),
+        "Three ancestries, detection limit, 80% seen once": replace(
+            ANCESTRIES, shape="limit", single=0.8
+        ),
         "Three ancestries, skewed, 500 people": replace(ANCESTRIES, shape="lognormal", people=500),
         "Extreme people in one group": Trait(ancestries=True, extreme=True),
         "Frequent visitors vary more, and are more often carriers": Trait(frequent_vary=True),

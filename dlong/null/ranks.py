@@ -15,6 +15,9 @@ STRATUM_SIZE, MAX_STRATA = 1000, 4
 EVENING_ROUNDS = 5
 # A person with less of their information left than this is alone in a covariate level.
 ABSORBED = 1e-8
+# Shares of people with one visit, and of values in one tie, from which that tie is spread out.
+MANY_SINGLE, MASS = 0.4, 0.3
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 def mid_ranks(x: np.ndarray) -> np.ndarray:
@@ -43,12 +46,34 @@ def normal_response(design: Design, y: np.ndarray) -> np.ndarray:
     The ranks are used if the covariates explain them better than y, or if a few wild values
     drag the fit to y so far that its residuals spread wider than y itself.
     """
-    ranked = normal(y) * y.std()
-    raw_residual, ranked_residual = design.least_squares(y)[1], design.least_squares(ranked)[1]
-    explains_more = ranked_residual.var() / ranked.var() < raw_residual.var() / y.var() - 1e-12
-    use_ranks = explains_more or _central_range(raw_residual) > 1.1 * _central_range(y)
-    residual = ranked_residual if use_ranks else raw_residual
+    ranks = mid_ranks(y)
+    spread = _spread_out_limit(design, ranks)
+    ranked = ndtri(ranks if spread is None else spread) * y.std()
+    raw, residual = design.least_squares(y)[1], design.least_squares(ranked)[1]
+    explains_more = residual.var() / ranked.var() < raw.var() / y.var() - 1e-12
+    if spread is None and not explains_more and _central_range(raw) <= 1.1 * _central_range(y):
+        residual = raw
     return normal(residual) * residual.std()
+
+
+def _spread_out_limit(design: Design, ranks: np.ndarray) -> np.ndarray | None:
+    """Spread a mass of tied values over its ranks, if many people have a single value.
+
+    The residuals of such people are a function of their covariates alone, which leaves a
+    group that lies mostly at a detection limit with skewed scores. Return None otherwise.
+    """
+    if np.mean(design.cohort.visits == 1) < MANY_SINGLE:
+        return None
+    values, counts = np.unique(ranks, return_counts=True)
+    if (share := counts.max() / len(ranks)) < MASS:
+        return None
+    tied = np.flatnonzero(ranks == values[counts.argmax()])
+    fitted = ranks - design.least_squares(ranks)[1]
+    tied = tied[np.argsort(mid_ranks(fitted[tied]), kind="stable")]
+    # Multiples of the golden ratio fill the range evenly along any stretch of fitted values.
+    spread = ranks.copy()
+    spread[tied] += share * (mid_ranks(np.arange(len(tied)) * GOLDEN_RATIO % 1) - 0.5)
+    return spread
 
 
 def normal_scores(scores: PersonScores, visits: np.ndarray, C: np.ndarray) -> PersonScores:

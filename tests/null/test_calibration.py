@@ -1,5 +1,7 @@
 """A quick simulation under the null. validation/ holds the long ones."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse, stats
@@ -49,3 +51,12 @@ def test_relatives_with_heritable_levels_and_slopes(kind, siblings):
 def siblings():
     study = Study(Trait("lognormal", 4000, slope_sd=0.15, sibship=4), 0)
     return study.fit(with_slope=True), fit(study.cohort(), with_slope=True, transform="rank")
+
+
+def test_single_values_at_a_detection_limit_leave_no_group_skewed():
+    study = Study(Trait("limit", ancestries=True, own_spread=True, single=1), 0)
+    u, cohort = study.fit().level.u, study.cohort()
+    assert max(abs(stats.skew(u[study.group == group])) for group in range(3)) < 0.7
+    # Neither the order of people nor the trait's unit decides how the ties are spread.
+    turned = replace(cohort, y=7 * cohort.y[::-1], X=cohort.X[::-1], time=cohort.time[::-1])
+    np.testing.assert_allclose(7 * fit(turned, transform="rank").level.u[::-1], u, atol=1e-8)
