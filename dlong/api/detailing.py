@@ -35,7 +35,7 @@ def gene_details(settings: Settings) -> list[GeneDetail]:
     with open_job(settings) as job:
         models, sets = given_models(job), load_sets(job)
         genotypes, executor = job.genotypes, job.executor
-        context = scan_context(models, genotypes, options, tests, executor)
+        context = scan_context(models, genotypes, options, tests, executor, job.account)
         outcome = scan_sets(context, sets, genotypes, executor, None)
         table, n_genes = (
             result_table(outcome, models, sets, context),

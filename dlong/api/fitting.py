@@ -89,6 +89,7 @@ def fit_models(job: Job, cohorts: list[Cohort]) -> list[NullModel]:
             job.account.warn(f"The null model of {cohort.trait} did not converge.")
     job.record["fit"] = {
         "options": job.settings[PhenotypeOptions].to_json() | options.to_json(),
+        "models": {model.trait: model.identity for model in models},
         "account": json.loads(json.dumps(job.account.to_json())),
     }
     return models
@@ -102,7 +103,9 @@ def given_models(job: Job) -> list[NullModel]:
             models.append(given)
         elif isinstance(given, str):
             models += read_null(job.locate(given))
-            _inherit_record(job, job.locate(given))
+            if fit := _record_of_fit(job.locate(given)):
+                job.record["fit"] = fit
+                job.account.update(Account(**fit["account"]))
         else:
             raise InputError(f"null takes models from `fit` or their folders, not {type(given)}.")
     traits = [model.trait for model in models]
@@ -113,10 +116,22 @@ def given_models(job: Job) -> list[NullModel]:
     return models
 
 
-def _inherit_record(job: Job, folder: Location) -> None:
-    try:
-        fit = json.loads((folder / RUN_RECORD).read_bytes() or b"")["fit"]
-    except (ValueError, KeyError):
-        return  # The model was copied without its record.
+def refuse_other_models(job: Job, identities: dict[str, str]) -> None:
+    """Results must not lie beside a saved model that they did not come from."""
+    if job.folder is None or not (job.folder.location / "null.json").exists():
+        return
+    fit = _record_of_fit(job.folder.location)
+    if fit is None or not identities.items() <= fit["models"].items():
+        raise InputError(
+            f"{job.folder.location} holds another null model, which would pass for that of these "
+            "results. Choose another output folder."
+        )
     job.record["fit"] = fit
-    job.account.update(Account(**fit["account"]))
+
+
+def _record_of_fit(folder: Location) -> dict[str, Any] | None:
+    """Return None if the model was copied without its record."""
+    try:
+        return json.loads((folder / RUN_RECORD).read_bytes() or b"")["fit"]
+    except (ValueError, KeyError):
+        return None

@@ -1,11 +1,13 @@
 """Join the results of several scans."""
 
 import json
+from dataclasses import fields
+from typing import Any
 
 import pandas as pd
 import xarray as xr
 
-from dlong.api.fitting import given_models
+from dlong.api.fitting import given_models, refuse_other_models
 from dlong.api.job import Job, open_job
 from dlong.api.outputs import SCAN_FILES
 from dlong.api.results import count_statuses, write_scan
@@ -15,10 +17,14 @@ from dlong.core.errors import InputError
 from dlong.core.null_model import NullModel
 from dlong.engine.genes import mark_time_hits
 from dlong.io.output import RUN_RECORD
-from dlong.io.results import read_results, to_dataset, to_table
+from dlong.io.results import join_tables, read_results, to_dataset, to_table
+from dlong.options.base import flag
 from dlong.options.commands import MERGE, Settings
 from dlong.options.output import MergeOptions, OutputOptions
+from dlong.options.scan import ScanOptions, SuiteOptions
+from dlong.options.sets import SetOptions
 
+OWN_TO_A_JOB = ("chrom", "condition", "leave_one_out", "write_variants")
 ROW = ["trait", "gene_id", "mask", "max_maf", "singletons"]
 
 
@@ -31,16 +37,14 @@ def merge(settings: Settings) -> xr.Dataset:
             raise InputError(f"{out} is one of the folders to join. Write to another.")
         parts = [read_results(folder) for folder in folders]
         records = [json.loads((folder / RUN_RECORD).read_bytes() or b"") for folder in folders]
+        _require_alike(records)
+        job.record["null_models"] = _one_model_a_trait(records)
+        refuse_other_models(job, job.record["null_models"])
         table = _join(parts)
         mark_time_hits(table)
-        results = to_dataset(table).assign_attrs(analysis=_one_analysis_a_trait(parts))
+        results = to_dataset(table)
         count_statuses(job, table)
-        job.record["null_models"] = {
-            trait: identity for each in records for trait, identity in each["null_models"].items()
-        }
-        job.record["parts"] = {
-            str(each): record for each, record in zip(folders, records, strict=True)
-        }
+        job.record["parts"] = dict(zip(map(str, folders), records, strict=True))
         models = _models(job)
         for record in records:
             for warning in record["account"]["warnings"]:
@@ -48,6 +52,8 @@ def merge(settings: Settings) -> xr.Dataset:
         if job.folder:
             with job.publish(SCAN_FILES) as staging:
                 write_scan(job, results, models, [], staging)
+                for name in ("variants.tsv.gz", "leave_one_out.tsv"):
+                    join_tables([folder / name for folder in folders], staging / name)
     return results
 
 
@@ -67,16 +73,30 @@ def _join(parts: list[xr.Dataset]) -> pd.DataFrame:
     return table.reset_index(drop=True)
 
 
-def _one_analysis_a_trait(parts: list[xr.Dataset]) -> list[list[str]]:
-    analyses: dict[str, str] = {}
-    for part in parts:
-        for trait, analysis in part.attrs["analysis"]:
-            if analyses.setdefault(trait, analysis) != analysis:
+def _require_alike(records: list[dict[str, Any]]) -> None:
+    """Jobs may have their own files and chromosomes, but one way of testing."""
+    for group in (SetOptions, SuiteOptions, ScanOptions):
+        for declared in fields(group):
+            values = [record["options"][declared.name] for record in records]
+            if declared.metadata["metavar"] == "FILE":
+                values = [value is None for value in values]
+            if declared.name not in OWN_TO_A_JOB and values.count(values[0]) < len(values):
                 raise InputError(
-                    f"The folders tested {trait} with different null models or options, so their "
-                    "results do not belong in one table. Compare their run.json files."
+                    f"The folders differ in {flag(declared.name)}, so their results do not belong "
+                    "in one table. Compare their run.json files."
                 )
-    return [list(pair) for pair in analyses.items()]
+
+
+def _one_model_a_trait(records: list[dict[str, Any]]) -> dict[str, str]:
+    identities: dict[str, str] = {}
+    for record in records:
+        for trait, identity in record["null_models"].items():
+            if identities.setdefault(trait, identity) != identity:
+                raise InputError(
+                    f"The folders tested {trait} against different null models. Fit once, and "
+                    "give each scan the same --null."
+                )
+    return identities
 
 
 def _models(job: Job) -> list[NullModel]:

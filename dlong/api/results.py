@@ -22,9 +22,9 @@ def load_results(folder: str | os.PathLike[str], **storage: Any) -> xr.Dataset:
     return read_results(Location.of(folder, **storage))
 
 
-def gene_table(results: xr.Dataset) -> pd.DataFrame:
+def gene_table(results: xr.Dataset | pd.DataFrame) -> pd.DataFrame:
     """Return the table of ``genes.tsv``: one combined p-value for each trait and gene."""
-    return genes.gene_table(to_table(results))
+    return genes.gene_table(results if isinstance(results, pd.DataFrame) else to_table(results))
 
 
 def write_scan(
@@ -55,7 +55,7 @@ def count_statuses(job: Job, table: pd.DataFrame) -> None:
     counts = table["status"].value_counts()
     for status, number in counts.items():
         job.account.count("results", f"rows with status {status}", number)
-    job.record["complete"] = not {"failed", "too_large"}.intersection(counts.index)
+    job.record["complete"] = genes.INCOMPLETE.isdisjoint(counts.index)
     if "failed" in counts:
         job.account.warn(
             f"{_genes_with(table, 'failed')} kept killing workers, and went untested. Give the "

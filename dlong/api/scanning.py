@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import xarray as xr
 
 from dlong import __version__
-from dlong.api.fitting import fit_models, given_models, load_cohorts
+from dlong.api.fitting import fit_models, given_models, load_cohorts, refuse_other_models
 from dlong.api.job import Job, open_job
 from dlong.api.outputs import NULL_FILES, SCAN_FILES
 from dlong.api.provenance import digest
@@ -37,6 +37,7 @@ def scan(settings: Settings) -> xr.Dataset:
     """
     with open_job(settings, SCAN_FILES) as job:
         models = given_models(job)
+        refuse_other_models(job, {model.trait: model.identity for model in models})
         return _scan(job, models, load_sets(job))
 
 
@@ -70,26 +71,25 @@ def _scan(
 ) -> xr.Dataset:
     genotypes, executor = job.genotypes, job.executor
     options, tests = job.settings[ScanOptions], job.settings[SuiteOptions].all_tests
-    context = scan_context(models, genotypes, options, tests, executor)
-    analysis = {model.trait: digest(model.identity, options, sorted(tests)) for model in models}
-    checkpoints = job.folder and job.folder.checkpoints(
-        digest(__version__, list(analysis.items()), genotypes.identity, sets)
-    )
+    context = scan_context(models, genotypes, options, tests, executor, job.account)
+    identities = {model.trait: model.identity for model in models}
+    inputs = list(identities.items()), options, sorted(tests), genotypes.identity, sets
+    checkpoints = job.folder and job.folder.checkpoints(digest(__version__, *inputs))
+    unrelated = [model.cohort for model in models if model.kinship is None]
+    warn_of_relatives(unrelated, genotypes, executor, job.account)
     outcome = scan_sets(context, sets, genotypes, executor, checkpoints)
     table = result_table(outcome, models, sets, context)
     mark_time_hits(table)
-    results = to_dataset(table).assign_attrs(analysis=[list(pair) for pair in analysis.items()])
+    results = to_dataset(table)
     count_fates(outcome, models, job.account)
     count_statuses(job, table)
     if job.folder is None:
         return results
-    job.record["null_models"] = {model.trait: model.identity for model in models}
+    job.record["null_models"] = identities
     job.record["batches"] = {"finished": len(outcome.tables), "resumed": outcome.n_resumed}
     report, details = job.settings[ReportOptions], []
     follow = sets, genotypes.variants, context, executor
     if report.report:
-        unrelated = [model.cohort for model in models if model.kinship is None]
-        warn_of_relatives(unrelated, genotypes, executor, job.account)
         details = follow_up.gene_details(table, report.top_genes, *follow)
     replaced = SCAN_FILES + NULL_FILES if saves_models else SCAN_FILES
     with job.publish(replaced, keep_checkpoints="failed" in outcome.untested.values()) as staging:

@@ -69,6 +69,8 @@ class Gene:
         self.fates = _fates(alleles, frequency, in_mask.any(axis=1), options)
         used = np.flatnonzero(self.fates >= Fate.USED)
         self.alleles, self.variant = alleles.take(used), sets.variant[entries][used]
+        if trait.set_aside is not None:
+            self.alleles = self.alleles.without_people(trait.set_aside)
         self.in_mask, self.frequency = in_mask[used], frequency[used]
         self.given_weights = None if sets.weight is None else sets.weight[entries][used]
         self.multiplies_weights = sets.weight_rule == "multiply"

@@ -1,5 +1,6 @@
 """What single variants and single people contribute to a row's result."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -41,16 +42,11 @@ def kernel_shares(row: Row, kind: Kind) -> np.ndarray:
     return parts / (parts.sum() or 1)
 
 
-def without_variants(row: Row, kind: Kind, most: int) -> dict[int, dict[str, Any]]:
-    """Retest without each of the `most` variants with the largest shares. Keys are positions."""
-    results: dict[int, dict[str, Any]] = {}
+def without_variants(row: Row, kind: Kind, most: int) -> Iterator[tuple[int, Row | None]]:
+    """Yield each of the `most` positions with the largest shares, and the row without it."""
     for position in np.sort(np.argsort(-kernel_shares(row, kind), kind="stable")[:most]):
-        if len(row.chosen) == 1:
-            results[position] = {"status": "no_variants"}
-        else:
-            rest = Row(row.gene, np.delete(row.chosen, position))
-            results[position] = rest.test(rest.scores(kind), BASIC_TESTS)
-    return results
+        rest = np.delete(row.chosen, position)
+        yield position, Row(row.gene, rest) if len(rest) else None
 
 
 def without_person(row: Row, kind: Kind) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from dlong.association.conditioning import condition
+from dlong.association.conditioning import KnownVariants, condition
 from dlong.core.minor_alleles import AnalysedPeople
 from dlong.core.null_model import PersonScores
 
@@ -21,20 +21,31 @@ class TraitScores:
     ----------
     is_case
         For a binary trait: who is a case at any visit.
-    conditioned_on
-        Doses of the variants to adjust for, shape (people, variants).
+    known
+        The variants to adjust for. `for_chromosome` does that.
+    set_aside
+        From `for_chromosome`: the mask of people whose calls must not count, if there are any.
     """
 
     people: AnalysedPeople
     scores: dict[Kind, PersonScores]
     is_case: np.ndarray | None = None
-    conditioned_on: np.ndarray | None = None
+    known: KnownVariants | None = None
+    set_aside: np.ndarray | None = None
 
     def for_chromosome(self, chrom: str) -> "TraitScores":
         scores = {kind: each.for_chromosome(chrom) for kind, each in self.scores.items()}
-        if (columns := self.conditioned_on) is not None:
-            scores = {kind: condition(each, columns) for kind, each in scores.items()}
-        return replace(self, scores=scores, conditioned_on=None)
+        if self.known is None:
+            return replace(self, scores=scores)
+        aside = self.unadjustable(chrom)
+        columns = self.known.columns(aside)
+        scores = {kind: condition(each, columns) for kind, each in scores.items()}
+        return replace(self, scores=scores, known=None, set_aside=aside if aside.any() else None)
+
+    def unadjustable(self, chrom: str) -> np.ndarray:
+        assert self.known is not None
+        masks = [self.known.unadjustable(each, chrom) for each in self.scores.values()]
+        return np.any(masks, axis=0)
 
 
 def unweighted_scores(covariates: np.ndarray) -> PersonScores:

@@ -10,6 +10,7 @@ import xarray as xr
 from dlong.api.results import gene_table
 from dlong.cli.selection_summary import score_lines, selection_lines
 from dlong.core.null_model import NullModel
+from dlong.engine.genes import INCOMPLETE
 from dlong.io.output import RUN_RECORD
 from dlong.io.results import to_table
 from dlong.io.storage import Location
@@ -37,7 +38,7 @@ def summarise(command: Command, result: Any, given: Mapping[str, Any]) -> str:
 
 def is_complete(result: Any) -> bool:
     if isinstance(result, xr.Dataset) and "status" in result:
-        return not {"failed", "too_large"}.intersection(result["status"].to_numpy())
+        return INCOMPLETE.isdisjoint(result["status"].to_numpy())
     return True
 
 
@@ -87,9 +88,13 @@ def _top(genes: pd.DataFrame, column: str) -> list[str]:
     top = genes.dropna(subset=column).nlargest(TOP_GENES, column)
     places = [f"{row.chrom}:{row.start}-{row.end}" for row in top.itertuples()]
     width, place_width = top["gene"].str.len().max(), max(map(len, places))
+    is_marked = top["time_note"] != "" if column.endswith("time") else [False] * len(top)
     return [
         f"    {gene:<{width}}  {place:<{place_width}}  p = {p_text(mlog10p)}"
-        for gene, place, mlog10p in zip(top["gene"], places, top[column], strict=True)
+        + ("  (also a hit for level)" if marked else "")
+        for gene, place, mlog10p, marked in zip(
+            top["gene"], places, top[column], is_marked, strict=True
+        )
     ]
 
 

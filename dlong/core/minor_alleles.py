@@ -1,7 +1,7 @@
 """Turn calls into counts of the minor allele among the people of one analysis."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -54,6 +54,11 @@ class MinorAlleles:
             return self.between(variants[0], variants[-1] + 1)
         columns = _take(self.offsets, self.person, self.dose, self.called, variants)
         return MinorAlleles(*columns, *(values[variants] for values in self._by_variant()))
+
+    def without_people(self, is_dropped: np.ndarray) -> "MinorAlleles":
+        """Set the doses of the people in a mask to 0. Frequencies and counts stay as they are."""
+        kept = ~is_dropped[self.person]
+        return replace(self, dose=self.dose * kept, called=self.called & kept)
 
     def _by_variant(self) -> tuple[np.ndarray, ...]:
         return self.maf, self.mac, self.call_rate, self.minor_is_ref

@@ -4,17 +4,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
+from dlong.association.conditioning import KnownVariants
 from dlong.association.trait import Kind, TraitScores, unweighted_scores
-from dlong.core.carriers import CarrierReader
+from dlong.core.account import Account
 from dlong.core.errors import InputError
-from dlong.core.minor_alleles import AnalysedPeople, MinorAlleles
+from dlong.core.minor_alleles import AnalysedPeople
 from dlong.core.null_model import NullModel, PersonScores
 from dlong.engine.executor import Executor
+from dlong.engine.streaming import read_alleles
 from dlong.engine.tasks import ScanContext
 from dlong.io.genotypes.catalog import Genotypes
 from dlong.io.matching import sample_positions
-from dlong.io.variant_names import find_variants
+from dlong.io.variant_names import find_variants, variant_labels
 from dlong.null.comparators import average_scores, baseline_scores
 from dlong.options.scan import ScanOptions
 
@@ -27,32 +30,45 @@ def scan_context(
     options: ScanOptions,
     tests: frozenset[str],
     executor: Executor,
+    account: Account,
 ) -> ScanContext:
     if len(options.condition) > MAX_CONDITION_VARIANTS:
         raise InputError(
             f"--condition takes at most {MAX_CONDITION_VARIANTS} variants, not "
             f"{len(options.condition)}. Run one chromosome at a time, with its own variants."
         )
-    known = find_variants(options.condition, genotypes.variants, "--condition")
-    groups: dict[bytes, tuple[AnalysedPeople, np.ndarray | None]] = {}
+    rows = find_variants(options.condition, genotypes.variants, "--condition")
+    named = genotypes.variants.iloc[rows]
+    groups: dict[bytes, tuple[AnalysedPeople, KnownVariants | None]] = {}
     traits = []
     for model in models:
         positions = sample_positions(model.cohort, genotypes.samples)
         if (key := positions.tobytes()) not in groups:
-            people = AnalysedPeople(positions, len(genotypes.samples))
-            doses = executor.call(_doses, genotypes.reader, known, people) if len(known) else None
-            groups[key] = people, doses
-        people, doses = groups[key]
-        is_case = model.cohort.person_sums(model.response) > 0
+            people, known = AnalysedPeople(positions, len(genotypes.samples)), None
+            if len(rows):
+                alleles = executor.call(read_alleles, genotypes.reader, rows, people)
+                known = KnownVariants(alleles, named["chrom"].to_numpy(object))
+            groups[key] = people, known
+        people, known = groups[key]
         is_binary = model.family == "binomial"
-        scores = _scores(model, options, tests)
-        traits.append(TraitScores(people, scores, is_case if is_binary else None, doses))
+        is_case = model.cohort.person_sums(model.response) > 0 if is_binary else None
+        traits.append(TraitScores(people, _scores(model, options, tests), is_case, known))
+        _account_for_known(model.trait, traits[-1], named, account)
     return ScanContext(genotypes.reader, traits, options, tests)
 
 
-def _doses(reader: CarrierReader, variants: np.ndarray, people: AnalysedPeople) -> np.ndarray:
-    pieces = [people.minor_alleles(carriers) for carriers in reader.stream(variants)]
-    return MinorAlleles.concatenate(pieces).to_dense(people.n_people)
+def _account_for_known(
+    name: str, trait: TraitScores, named: pd.DataFrame, account: Account
+) -> None:
+    if trait.known is None:
+        return
+    if (absent := trait.known.alleles.mac == 0).any():
+        labels = ", ".join(variant_labels(named[absent]))
+        account.warn(f"--condition does nothing for {labels}: nobody analysed for {name} differs.")
+    for chrom in dict.fromkeys(trait.known.chrom):
+        if number := np.count_nonzero(trait.unadjustable(chrom)):
+            label = f"people set aside on chromosome {chrom}, lacking a call for --condition"
+            account.count(f"variants for {name}", label, number)
 
 
 def _scores(

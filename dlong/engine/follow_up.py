@@ -83,7 +83,8 @@ def _detail(context: ScanContext, target: _Target) -> dict[str, Any]:
     scores = gene.scores(kind)
     is_carrier, n_carriers = gene.alleles.carriers(chosen, gene.trait.people.n_people)
     without = np.full(len(chosen), np.nan)
-    for position, result in without_variants(row, kind, LEFT_OUT_FOR_REPORT).items():
+    for position, rest in without_variants(row, kind, LEFT_OUT_FOR_REPORT):
+        result = rest.test(rest.scores(kind), BASIC_TESTS) if rest else {}
         without[position] = result.get("mlog10p_omnibus", 0.0)
     variance = np.where(scores.informative, scores.variance, np.inf)
     return {
@@ -127,10 +128,10 @@ def leave_one_out(
     records = []
     for target, each in zip(targets, found, strict=True):
         if isinstance(each, Lost):
-            raise MemoryError("--leave-one-out keeps killing the workers. Give them more memory.")
+            raise InputError("--leave-one-out keeps killing the workers. Give them more memory.")
         place = target.trait, target.batch.positions[0], target.mask, target.limit
         records += [record | {"place": place} for record in each]
-    tests = [f"mlog10p_{test}" for test in BASIC_TESTS]
+    tests = [name for name in results if name.startswith("mlog10p_")]
     flat = pd.DataFrame(
         records, columns=["place", "variant", "minor_is_ref", "mac", "status", *tests]
     )
@@ -145,7 +146,8 @@ def leave_one_out(
 def _without_each(context: ScanContext, target: _Target) -> list[dict[str, Any]]:
     row = target.row(context)
     gene, records = row.gene, []
-    for position, result in without_variants(row, "level", LEFT_OUT_ON_REQUEST).items():
+    for position, rest in without_variants(row, "level", LEFT_OUT_ON_REQUEST):
+        result = rest.columns(context.tests) if rest else {"status": "no_variants"}
         j = row.chosen[position]
         counts = {"minor_is_ref": gene.alleles.minor_is_ref[j], "mac": gene.alleles.mac[j]}
         records.append(result | counts | {"variant": gene.variant[j]})

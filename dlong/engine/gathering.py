@@ -29,6 +29,10 @@ FURTHER_COLUMNS = {
     "average": ("p_skat_avg", "p_bt_avg"),
     "baseline": ("p_skat_bl", "p_bt_bl"),
 }
+VARIANT_COLUMNS = (
+    *("maf", "mac", "n_carriers", "call_rate", "weight"),
+    *("score", "variance", "beta", "se", "mlog10p"),
+)
 FATE_LABELS = {
     Fate.IN_NO_MASK: "variants in no mask",
     Fate.MONOMORPHIC: "variants with no minor allele among the analysed people",
@@ -135,24 +139,12 @@ def variant_tables(
     """Yield each row's variants, a batch at a time, in the order of the genotypes."""
     batches = [tables for tables in outcome.tables if "variants.set" in tables]
     batches.sort(key=lambda tables: (tables["variants.variant"][0], tables["variants.set"][0]))
-    for tables in batches:
-        found = _table(tables, "variants")
+    nothing = pd.DataFrame(columns=[*KEYS, "variant", "minor_is_ref", *VARIANT_COLUMNS], dtype=int)
+    for found in (_table(tables, "variants") for tables in batches) if batches else [nothing]:
         table = row_labels(models, sets, limits, *(found[key].to_numpy() for key in KEYS))
         described = describe_variants(variants, found["variant"], found["minor_is_ref"])
-        found["p"] = 10 ** -found["mlog10p"]
-        shown = [
-            "maf",
-            "mac",
-            "n_carriers",
-            "call_rate",
-            "weight",
-            "score",
-            "variance",
-            "beta",
-            "se",
-        ]
-        parts = [table.drop(columns=["start", "end"]), described, found[[*shown, "p", "mlog10p"]]]
-        yield pd.concat(parts, axis=1)
+        tests = found[list(VARIANT_COLUMNS)].assign(p=10.0 ** -found["mlog10p"])
+        yield pd.concat([table.drop(columns=["start", "end"]), described, tests], axis=1)
 
 
 def describe_variants(

@@ -6,6 +6,8 @@ import pandas as pd
 from dlong.association.combine import cauchy
 from dlong.association.tail import LOG_10
 
+INCOMPLETE = frozenset({"failed", "too_large"})
+LEVEL_HIT = "also_level_hit"
 GENE = ["trait", "gene_id"]
 TIME_TESTS = ["mlog10p_lskat_time", "mlog10p_lbt_time"]
 # A gene takes the first of these that any of its rows has, so that gaps are not hidden.
@@ -31,6 +33,9 @@ def gene_table(results: pd.DataFrame) -> pd.DataFrame:
     table["status"] = results["status"].to_numpy()[
         order[np.unique(gene[order], return_index=True)[1]]
     ]
+    if "time_note" in results:
+        is_marked = np.bincount(gene, results["time_note"] == LEVEL_HIT) > 0
+        table["time_note"] = np.where(is_marked, LEVEL_HIT, "")
     return table
 
 
@@ -41,7 +46,7 @@ def main_evidence(results: pd.DataFrame) -> np.ndarray:
 
 
 def _combine(mlog10p: np.ndarray, gene: np.ndarray) -> np.ndarray:
-    combined = np.full(gene.max() + 1, np.nan)
+    combined = np.full(gene.max(initial=-1) + 1, np.nan)
     tested = np.flatnonzero(~np.isnan(mlog10p))
     tested = tested[np.argsort(gene[tested], kind="stable")]
     genes, starts = np.unique(gene[tested], return_index=True)
@@ -59,4 +64,4 @@ def mark_time_hits(results: pd.DataFrame) -> None:
     n_genes = results["gene_id"].where(level.notna()).groupby(results["trait"]).transform("nunique")
     bonferroni = -np.log10(0.05 / n_genes.clip(lower=1))
     is_marked = (results[TIME_TESTS].max(axis=1) > bonferroni) & (level > bonferroni)
-    results["time_note"] = np.where(is_marked, "also_level_hit", "")
+    results["time_note"] = np.where(is_marked, LEVEL_HIT, "")

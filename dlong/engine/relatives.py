@@ -9,9 +9,10 @@ from dlong.association.relatives import has_close_relative
 from dlong.core.account import Account
 from dlong.core.carriers import CarrierReader
 from dlong.core.cohort import Cohort
-from dlong.core.minor_alleles import AnalysedPeople, MinorAlleles
+from dlong.core.minor_alleles import AnalysedPeople
 from dlong.engine.cost import seconds_a_variant
 from dlong.engine.executor import Executor
+from dlong.engine.streaming import read_alleles
 from dlong.io.genotypes.catalog import Genotypes
 from dlong.io.matching import sample_positions
 
@@ -83,7 +84,6 @@ def _sample_of_variants(genotypes: Genotypes) -> np.ndarray:
 def _share_with_relative(
     reader: CarrierReader, variants: np.ndarray, locus: np.ndarray, people: AnalysedPeople
 ) -> float:
-    pieces = [people.minor_alleles(carriers, RARE_MAF) for carriers in reader.stream(variants)]
     probes = np.unique(np.linspace(0, people.n_people - 1, PROBES).astype(np.int64))
-    alleles = MinorAlleles.concatenate(pieces)
+    alleles = read_alleles(reader, variants, people, RARE_MAF)
     return float(has_close_relative(alleles, locus, probes, people.n_people).mean())

@@ -12,6 +12,14 @@ from dlong.core.variant_sets import VariantSets
 MAX_SET_ENTRIES = 250_000_000
 
 
+def read_alleles(
+    reader: CarrierReader, variants: np.ndarray, people: AnalysedPeople, max_maf: float = 0.5
+) -> MinorAlleles:
+    """Read a few variants whole."""
+    pieces = [people.minor_alleles(carriers, max_maf) for carriers in reader.stream(variants)]
+    return MinorAlleles.concatenate(pieces)
+
+
 def stream_sets(
     reader: CarrierReader,
     sets: VariantSets,

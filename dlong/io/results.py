@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
@@ -29,6 +30,19 @@ def write_gzipped_table(parts: Iterable[pd.DataFrame], path: Path) -> None:
     with gzip.open(path, "wt", compresslevel=1, encoding="utf-8", newline="") as file:
         for number, part in enumerate(parts):
             _write(part, file, header=number == 0)
+
+
+def join_tables(parts: Iterable[Location], path: Path) -> None:
+    """Append those of the tables that exist, under one header."""
+    if not (present := [part for part in parts if part.exists()]):
+        return
+    compression = "gzip" if path.suffix == ".gz" else None
+    with gzip.open(path, "wb", compresslevel=1) if compression else path.open("wb") as joined:
+        for number, part in enumerate(present):
+            with part.fs.open(part.url, compression=compression) as table:
+                if number:
+                    table.readline()
+                shutil.copyfileobj(table, joined)
 
 
 def _write(table: pd.DataFrame, file: IO[str], header: bool) -> None:
@@ -61,6 +75,7 @@ def to_dataset(table: pd.DataFrame) -> xr.Dataset:
 
 
 def to_table(results: xr.Dataset) -> pd.DataFrame:
+    results = results.reset_coords()
     return pd.DataFrame({name: results[name].to_numpy() for name in results.data_vars})
 
 

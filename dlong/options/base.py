@@ -37,7 +37,7 @@ class Options:
         for declared in fields(self):
             value = getattr(self, declared.name)
             if value is None:
-                value = declared.default
+                value = "none" if "none" in get_args(declared.type) else declared.default
             elif declared.metadata["many"] and isinstance(value, str):
                 value = _convert([value], declared.type, declared.name)
             else:
@@ -83,6 +83,8 @@ def _convert(value: Any, kind: Any, name: str) -> Any:
         raise InputError(f"{name} must be True or False, not {value!r}.")
     if kind in (int, float):
         return _number(value, kind, name)
+    if kind is str and not isinstance(value, str | int | float):
+        raise InputError(f"{name} takes text or a path, not a {type(value).__name__}.")
     return kind(value) if kind in (str, bool) else value
 
 

@@ -96,6 +96,21 @@ def test_fit_does_not_orphan_results(irregular, finished):
     assert contents(finished) == before
 
 
+def test_results_never_lie_beside_another_model(irregular, finished):
+    other, before = dlong.fit(irregular["pheno"], "y", geno=irregular["geno"]), contents(finished)
+    with pytest.raises(dlong.InputError, match="holds another null model"):
+        dlong.scan(irregular["geno"], other, irregular["regions"], out=finished)
+    assert contents(finished) == before
+
+
+def test_nothing_testable_still_gives_tables(irregular, null, tmp_path):
+    inputs = irregular["geno"], null, irregular["regions"]
+    results = dlong.scan(*inputs, min_mac=10**6, write_variants=True, report=True, out=tmp_path)
+    assert set(read_tsv(tmp_path / "genes.tsv")["status"]) == {"no_variants"}
+    assert "counted_allele" in read_tsv(tmp_path / "variants.tsv.gz")
+    assert dlong.gene_table(results.isel(row=[])).empty
+
+
 def test_check_counts_losses_and_writes_nothing(irregular, tmp_path, capsys):
     assert dlong_command("check", *flags(irregular), "-o", tmp_path / "out") == 0
     printed = " ".join(capsys.readouterr().out.split())
@@ -108,14 +123,17 @@ def test_chromosomes_scanned_apart_merge_to_the_whole(irregular, finished, plain
     inputs = ["--null", finished, "--geno", irregular["geno"], "--regions", irregular["regions"]]
     one, two, other, joined = (tmp_path / name for name in ("1", "2", "other", "joined"))
     for out in (one, two):
-        assert dlong_command("scan", *inputs, "--chrom", out.name, "-o", out) == 0
+        assert (
+            dlong_command("scan", *inputs, "--chrom", out.name, "--write-variants", "-o", out) == 0
+        )
     assert dlong_command("merge", two, one, "--null", finished, "-o", joined) == 0
     key = ["gene", "max_maf"]
     merged = dlong.load_results(joined).to_dataframe().set_index(key).sort_index()
     pd.testing.assert_frame_equal(merged, plain.set_index(key).sort_index())
     assert (joined / "report.html").exists()
-    assert dlong_command("scan", *inputs, "--chrom", 2, "--weights", "flat", "-o", other) == 0
-    with pytest.raises(dlong.InputError, match="different null models or options"):
+    assert len(read_tsv(joined / "variants.tsv.gz")) == plain["n_variants"].sum()
+    assert dlong_command("scan", *inputs, "--chrom", 2, "--flank", 10, "-o", other) == 0
+    with pytest.raises(dlong.InputError, match="differ in --flank"):
         dlong.merge([one, other])
     with pytest.raises(dlong.InputError, match="more than one folder"):
         dlong.merge([one, one])

@@ -117,7 +117,9 @@ def test_conditioning_removes_a_variants_signal(irregular, null, gene):
     G, _ = minor_counts(doses)
     u, Q = null.level.u, np.diag(null.level.a) - null.level.B @ null.level.B.T
     S, V = G.T @ u, G.T @ Q @ G
-    lead = np.argmax(S**2 / V.diagonal())
+    # The strongest variant whose missing calls are still imputed.
+    chi_square = S**2 / V.diagonal()
+    lead = np.argmax(chi_square * (chi_square * np.isnan(doses).mean(axis=1) < 1))
     S, V = S - V[lead] * S[lead] / V[lead, lead], V - np.outer(V[lead], V[lead]) / V[lead, lead]
     site = bim.iloc[lead]
     for name in (site["id"], f"chr1:{site['position']}:{site['ref']}:{site['alt']}"):
@@ -128,6 +130,18 @@ def test_conditioning_removes_a_variants_signal(irregular, null, gene):
         assert_allclose(row["p_lbt"], stats.chi2.sf(S.sum() ** 2 / V.sum(), 1))
     with pytest.raises(dlong.InputError, match="--condition names 'rs0'"):
         dlong.scan(irregular["geno"], null, region, condition="rs0")
+
+
+def test_missing_calls_at_a_strong_known_variant_leave_no_second_signal():
+    rng, ids = np.random.default_rng(0), np.arange(3000).astype(str).astype(object)
+    causal = rng.binomial(2, 0.3, len(ids)).astype(float)
+    proxy = np.where(rng.random(len(ids)) < 0.01, rng.permutation(causal), causal)
+    doses = np.array([np.where(rng.random(len(ids)) < 0.05, np.nan, causal), proxy])
+    bim = pd.DataFrame({"chrom": "1", "id": ["a", "b"], "position": [1, 2], "ref": "G", "alt": "A"})
+    table = pd.DataFrame({"IID": ids, "y": 1.2 * causal + rng.normal(size=len(ids))})
+    region = pd.DataFrame({"gene": ["proxy"], "chrom": "1", "start": 2, "end": 2})
+    options = {"trait": "y", "max_maf": 0.5, "condition": "a"}
+    assert dlong.run(as_dataset(doses, bim, ids), table, region, **options)["p_lbt"].item() > 0.01
 
 
 def test_leaving_out_a_variant_equals_excluding_it(irregular, null, gene, tmp_path):
