@@ -65,5 +65,7 @@ def sample_positions(cohort: Cohort, samples: pd.DataFrame) -> np.ndarray:
             f"Of the {cohort.n_people:,} people in the null model of {cohort.trait!r}, "
             f"{n_absent:,} have no genotypes and {n_removed:,} are left out by --keep or --remove. "
             "Fit the model again with the same --geno, --keep and --remove."
+            + " If a few lack one chromosome, give all the files, and --chrom."
+            * bool(n_absent)
         )
     return positions

@@ -87,9 +87,11 @@ class PhenotypeOptions(Options):
                 f"--date-format must be dmy, mdy, ymd or excel, not {self.date_format!r}."
             )
         traits = {trait.casefold() for trait in self.trait}
-        for name in (*self.id, self.time):
+        for name in (*self.id, "FID", self.time):
             if name.casefold() in traits:
                 raise InputError(f"{name!r} is the --id or --time column, so it cannot be a trait.")
+        if self.time.casefold() in {name.casefold() for name in (*self.id, "FID")}:
+            raise InputError(f"{self.time!r} holds IDs, so it cannot be --time.")
         for treatment in self.treatments:
             if traits and treatment.trait and treatment.trait.casefold() not in traits:
                 raise InputError(f"--treated names {treatment.trait!r}, which is not a --trait.")

@@ -52,7 +52,9 @@ def test_people_absent_from_a_chromosome_have_missing_calls(tmp_path, convert):
 
     opened(files, account := Account())
     assert account.counts["genotypes"][f"samples absent from {files[2]}"] == 3
-    assert "do not all hold the same people" in account.warnings[0]
+    assert "5 samples are absent" in account.warnings[0]
+    opened(files, account := Account(), keep=[f"s{i}" for i in range(3, 39)])
+    assert not account.warnings
 
 
 def test_a_file_of_y_may_hold_males_alone(tmp_path):

@@ -113,3 +113,14 @@ def test_headers_of_one_series(save, header):
 def test_a_wide_table_needs_its_header(save, first):
     with pytest.raises(InputError, match="needs a header"):
         read(save(f"a,{first}\nb,1,2\nc,3,5\n"), wide=True)
+
+
+def test_a_long_table_is_not_read_as_wide():
+    with pytest.raises(InputError, match="do not look like visits of one series"):
+        read(visits()[["IID", "time", "y"]], wide=True)
+
+
+@pytest.mark.parametrize("role", ["trait", "time"])
+def test_a_family_id_is_not_quoted_as_a_bad_number(role):
+    with pytest.raises(InputError, match="cannot be"):
+        read(visits(FID="Smith"), **{role: "FID"})

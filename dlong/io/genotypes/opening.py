@@ -44,6 +44,7 @@ def _open(options: GenotypeOptions, account: Account) -> Genotypes:
             "`dlong import` or `bcftools index` makes scans of a large one much faster.",
         )
     kept = filters.kept_samples(samples, options, account)
+    _warn_of_absent(sources, kept, account)
     ref_is_known = all(fileset.ref_is_known for fileset in filesets)
     usable = filters.usable_variants(variants, options, ref_is_known, account)
     repeat = filters.repeats(variants, usable)
@@ -77,7 +78,9 @@ def _open(options: GenotypeOptions, account: Account) -> Genotypes:
 def account_for_sources(sources: Sources, account: Account) -> None:
     account.count(SECTION, "samples in the genotypes", len(sources.samples))
     account.count(SECTION, "variants in the genotypes", len(sources.variants))
-    _account_for_absent(sources, account)
+    for fileset, n_absent in zip(sources.filesets, sources.n_absent, strict=True):
+        if n_absent:
+            account.count(SECTION, f"samples absent from {fileset.name}", n_absent)
     if n_sites := np.count_nonzero(sources.variants["allele"].to_numpy() == 2):
         account.count(SECTION, "multi-allelic sites, with a variant for each ALT", n_sites)
     if any(fileset.has_dosages for fileset in sources.filesets):
@@ -86,16 +89,16 @@ def account_for_sources(sources: Sources, account: Account) -> None:
         account.note(SECTION, "Without --bgen-ref, a BGEN's first allele is shown as REF.")
 
 
-def _account_for_absent(sources: Sources, account: Account) -> None:
-    for fileset, n_absent in zip(sources.filesets, sources.n_absent, strict=True):
-        if n_absent:
-            account.count(SECTION, f"samples absent from {fileset.name}", n_absent)
-        if n_absent and not is_of_y(fileset):
-            account.warn(
-                "The genotype files do not all hold the same people. Somebody who is absent from "
-                "a file has missing calls at its variants. To analyse only those in every file, "
-                "give them to --keep."
-            )
+def _warn_of_absent(sources: Sources, kept: np.ndarray, account: Account) -> None:
+    in_every = kept.copy()
+    for fileset, placing in zip(sources.filesets, sources.placings, strict=True):
+        if placing is not None and not is_of_y(fileset):
+            in_every &= placing.own_sample >= 0
+    if n_absent := np.count_nonzero(kept & ~in_every):
+        account.warn(
+            f"{n_absent:,} samples are absent from some of the genotype files, and have missing "
+            "calls at their variants. To leave them out, give the others to --keep."
+        )
 
 
 def _warn_of_numbered_autosomes(contig: pd.Series, account: Account) -> None:

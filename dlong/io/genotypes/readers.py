@@ -58,14 +58,14 @@ class Placing:
     n_samples: int
 
     @cached_property
-    def _own_sample(self) -> np.ndarray:
+    def own_sample(self) -> np.ndarray:
         """The inverse of `places`, with -1 for those who are absent."""
         own = np.full(self.n_samples, -1)
         own[self.places] = np.arange(len(self.places))
         return own
 
     def carriers(self, piece: Carriers) -> Iterator[Carriers]:
-        absent = np.flatnonzero(self._own_sample < 0)
+        absent = np.flatnonzero(self.own_sample < 0)
         for start, stop in bounded_spans(np.diff(piece.offsets) + len(absent)):
             offsets, rows = piece.offsets[start : stop + 1], np.arange(stop - start)
             span = slice(offsets[0], offsets[-1])
@@ -82,7 +82,7 @@ class Placing:
             )
 
     def arrays(self, piece: Piece, samples: slice) -> dict[str, np.ndarray]:
-        own = self._own_sample[samples]
+        own = self.own_sample[samples]
         arrays = piece.arrays(own)
         for name, values in arrays.items():
             values[:, own < 0] = NO_CALL[name]

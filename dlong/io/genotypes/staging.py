@@ -64,6 +64,11 @@ def _begin(options: GenotypeFileOptions, out: Location) -> tuple[Plan | None, Ac
         sources = open_sources(options, account)
         account.notes.clear()
     account_for_sources(sources, account)
+    if any(sources.n_absent):
+        account.warn(
+            f"The files do not all hold the same people: up to {max(sources.n_absent):,} are "
+            "absent from one, and the store has missing calls for them there."
+        )
     identities = [fileset.identity for fileset in sources.filesets]
     inputs = [index.FORMAT_VERSION, identities, digest(sources.samples["sex"].to_numpy())]
     fingerprint = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()

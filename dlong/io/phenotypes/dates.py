@@ -58,6 +58,10 @@ def are_dates(words: pa.Array) -> bool:
 
 
 def _respelled(words: pa.Array, rules: Sequence[tuple[str, str]]) -> pa.Array:
+    # One search spares a column of millions of distinct times a pass for each rule.
+    any_rule = "|".join(f"(?:{pattern})" for pattern, _ in rules)
+    if not pc.any(pc.match_substring_regex(words, any_rule)).as_py():
+        return words
     for pattern, replacement in rules:
         words = pc.replace_substring_regex(words, pattern, replacement)
     return words

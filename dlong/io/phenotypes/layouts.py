@@ -22,6 +22,7 @@ from dlong.options.phenotypes import PhenotypeOptions
 VISIT = "\0visit"
 
 _PEDIGREE = ("", "fid", "iid", "sid", "pat", "mat")
+_NOT_VISITS = ("time", "date", "age", "sex")
 # A visit's number. UK Biobank's field numbers, as in 30780-0.0 and p30780_i0, name the trait.
 _NUMBERING = re.compile(r"\d+(?!\d|[-.]\d+\.\d|_i\d)")
 
@@ -111,7 +112,7 @@ def _visit_positions(layout: Layout, name: str, option: str) -> list[int]:
     names = chosen if len(chosen) > 1 else names
     later = (n for n in names.values() if n and not _is_baseline(n))
     series = {re.sub(r"#\.#$", "#", _NUMBERING.sub("#", n)): n for n in later}
-    if len(series) > 1 and any("#" in stem for stem in series):
+    if len(series) > 1 and any("#" in stem or stem in _NOT_VISITS for stem in series):
         one, other = list(series.values())[:2]
         raise InputError(
             f"{sheet.name}: {one!r} and {other!r} do not look like visits of one series. Give "
