@@ -11,6 +11,7 @@ from dlong.core.account import Account
 from dlong.engine.cost import Cost, expected_cost
 from dlong.engine.relatives import warn_of_relatives
 from dlong.io.variant_names import find_variants
+from dlong.null.binomial import case_status
 from dlong.null.checks import check_values
 from dlong.options.commands import CHECK, Settings
 from dlong.options.model import ModelOptions
@@ -61,8 +62,7 @@ def check(settings: Settings) -> Check:
     with open_job(settings) as job:
         cohorts, sets, genotypes = load_cohorts(job), load_sets(job), job.genotypes
         for cohort in cohorts:
-            if model.family == "gaussian":
-                check_values(cohort)
+            (check_values if model.family == "gaussian" else case_status)(cohort)
             model_inputs(job, cohort)
         find_variants(scan.condition, genotypes.variants, "--condition")
         if model.kinship is None:

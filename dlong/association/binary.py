@@ -129,6 +129,11 @@ class SaddlepointTails:
         found = deviates(self.scores.people, _columns(alleles), self.scores.variance[chosen])
         return normal_log_p(found.z)
 
+    def variant_effects(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        columns, variance = _columns(self.scores.alleles.take(chosen)), self.scores.variance[chosen]
+        found = deviates(self.scores.people, columns, variance, EFFECT_PRIOR_SD)
+        return np.where(found.se, found.effect, np.nan), np.where(found.se, found.se, np.nan)
+
     def kernel(self) -> tuple[float, Mixture]:
         if self._kernel is None:
             self._kernel = self._pooled_kernel()

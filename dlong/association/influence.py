@@ -18,8 +18,10 @@ def single_variant_tests(gene: Gene) -> dict[str, np.ndarray]:
     """Return counts and tests for each of the gene's usable variants."""
     alleles, scores = gene.alleles, gene.scores("level")
     testable = np.flatnonzero(scores.informative)
-    mlog10p = np.full(len(scores), np.nan)
-    mlog10p[testable] = np.abs(tails_for(scores, np.ones(len(scores))).variants(testable)) / LOG_10
+    tails = tails_for(scores, np.ones(len(scores)))
+    mlog10p, beta, se = np.full((3, len(scores)), np.nan)
+    mlog10p[testable] = np.abs(tails.variants(testable)) / LOG_10
+    beta[testable], se[testable] = tails.variant_effects(testable)
     variance = np.where(scores.informative, scores.variance, np.nan)
     return {
         "variant": gene.variant,
@@ -30,8 +32,8 @@ def single_variant_tests(gene: Gene) -> dict[str, np.ndarray]:
         "call_rate": alleles.call_rate,
         "score": scores.S,
         "variance": variance,
-        "beta": scores.S / variance,
-        "se": variance**-0.5,
+        "beta": beta,
+        "se": se,
         "mlog10p": mlog10p,
     }
 

@@ -36,6 +36,11 @@ class NormalTails:
         """Test each of these informative variants alone."""
         return normal_log_p(self.scores.S[chosen] / np.sqrt(self.scores.variance[chosen]))
 
+    def variant_effects(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the effect of one allele of each, and its standard error."""
+        variance = self.scores.variance[chosen]
+        return self.scores.S[chosen] / variance, variance**-0.5
+
     def kernel(self) -> tuple[float, Mixture]:
         """Return the kernel statistic and its null distribution."""
         if self._kernel is None:

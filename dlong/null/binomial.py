@@ -36,7 +36,7 @@ def fit_binomial(
             "random intercept, and its tests allow for any other dependence between visits. "
             "Leave --covariance out."
         )
-    y, notes = _cases(cohort)
+    y, notes = case_status(cohort)
     families = None if kinship is None else Families.of(kinship)
     notes += families.notes() if families else []
     related = families if families and families.has_relatives else None
@@ -65,7 +65,7 @@ def fit_binomial(
     )
 
 
-def _cases(cohort: Cohort) -> tuple[np.ndarray, list[str]]:
+def case_status(cohort: Cohort) -> tuple[np.ndarray, list[str]]:
     values = np.unique(cohort.y)
     if len(values) == 1:
         raise InputError(

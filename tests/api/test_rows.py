@@ -12,7 +12,7 @@ import dlong
 from dlong.core.variant_sets import VariantSets
 from dlong.engine import scanning
 from dlong.engine.batching import Batch
-from tests.helpers import as_dataset, minor_counts, read_plink, read_tsv
+from tests.helpers import as_dataset, inputs_of, minor_counts, read_plink, read_tsv
 
 COLUMNS = """trait gene gene_id chrom start end mask max_maf n_people n_obs n_listed n_variants
 n_carriers mac q_lskat p_lskat q_lbt p_lbt beta_lbt se_lbt beta_allele se_allele effect_scale
@@ -182,3 +182,15 @@ def test_a_batch_survives_pickling():
     assert_array_equal(copy.sets.variant, [2, 3, 70_000, 5, 9])
     assert_array_equal(copy.sets.weight, copy.sets.variant / 7)
     assert copy.sets.category is None
+
+
+def test_a_binary_traits_lone_variant_has_its_genes_effect(reference, tmp_path):
+    inputs = inputs_of(reference / "binary") | {"trait": "y", "family": "binomial", "max_maf": 0.5}
+    rows = dlong.run(**inputs, write_variants=True, report=False, out=tmp_path).to_dataframe()
+    lone = rows[rows["n_variants"] == 1].merge(read_tsv(tmp_path / "variants.tsv.gz"), on="gene")
+    assert len(lone)
+    assert_allclose(
+        lone[["beta", "se", "p"]], lone[["beta_allele", "se_allele", "p_lbt"]], rtol=1e-6
+    )
+    with pytest.raises(dlong.InputError, match="needs two values"):
+        dlong.check(**inputs | {"trait": "x"})
