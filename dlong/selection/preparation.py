@@ -6,7 +6,7 @@ import numpy as np
 
 from dlong.core.cohort import Cohort
 from dlong.core.errors import InputError
-from dlong.null.binomial import _cases
+from dlong.null.binomial import case_status
 from dlong.null.checks import check_residual, check_size, check_values
 from dlong.null.design import Design as LeastSquares
 from dlong.null.ranks import normal, normal_response
@@ -22,7 +22,7 @@ def covariate_design(cohort: Cohort, binomial: bool, rank: bool = False) -> Desi
     basis = LeastSquares.of(cohort)
     check_size(basis)
     if binomial:
-        y, _ = _cases(cohort)
+        y, _ = case_status(cohort)
     else:
         check_values(cohort)
         check_residual(basis)
