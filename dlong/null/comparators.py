@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dlong.core.cohort import Cohort
+from dlong.core.kinship import Kinship
 from dlong.core.null_model import NullModel, PersonScores
 from dlong.null.binomial_strata import score_strata
 from dlong.null.checks import check_residual, check_size, check_varies
@@ -47,6 +48,17 @@ def _scores_of_means(model: NullModel, cohort: Cohort) -> PersonScores:
             variance = residual @ residual / (n - design.n_terms)
             scores = rescaled(PersonScores(residual, np.ones(n), F), variance)
         if model.family == "binomial":
-            features = np.column_stack([design.static, np.log(model.cohort.visits)])
+            history = [_family_history(residual, model.kinship)] if model.kinship else []
+            features = np.column_stack([design.static, np.log(model.cohort.visits), *history])
             return replace(scores, strata=score_strata(scores.u, features))
         return normal_scores(scores, model.cohort.visits, design.static) if rank else scores
+
+
+def _family_history(residual: np.ndarray, kinship: Kinship) -> np.ndarray:
+    """Sum each person's relatives' residuals. Relatives share alleles, and are cases together."""
+    ends = kinship.first, kinship.second
+    first, second = (
+        np.bincount(own, kinship.relationship * residual[other], len(residual))
+        for own, other in (ends, ends[::-1])
+    )
+    return first + second
