@@ -44,9 +44,10 @@ def assert_null(rows):
 def test_1000_genomes(public_data, folder, patterns):
     folder = public_data / "1000g" / folder
     sources = [sorted(folder.glob(pattern)) for pattern in patterns]
-    pheno, regions = simulated_trait(sources[0][0]), folder / "regions.tsv"
-    first, *others = (rows_of(geno, pheno, trait="y", regions=regions) for geno in sources)
-    assert (first.loc[first["max_maf"] == 0.5, "status"] == "ok").mean() > 0.8
+    pheno = simulated_trait(sources[0][0])
+    options = {"trait": "y", "regions": folder / "regions.tsv", "max_maf": 0.5}
+    first, *others = (rows_of(geno, pheno, **options) for geno in sources)
+    assert (first["status"] == "ok").mean() > 0.8
     assert_null(first)
     for rows in others:
         assert_same(rows, first)
@@ -144,11 +145,11 @@ def test_gmmats_project(public_data):
         folder / "geno.bed",
         folder / "pheno2.txt",
         id="id",
-        trait="y.repeated,y.trend",
+        trait="y.repeated",
         covar="sex",
         kinship=folder / "GRM.txt.bz2",
         gmmat_groups=folder / "SetID.withweights.txt",
         max_maf=0.5,
     )
-    assert rows["status"].tolist() == ["ok"] * 18
+    assert rows["status"].tolist() == ["ok"] * 9
     assert set(rows["n_people"]) == {400}

@@ -104,7 +104,10 @@ def test_a_wide_table_with_other_columns(save, header, trait, time):
         read(file, wide=True)
 
 
-@pytest.mark.parametrize("header", ["baseline,month6,month12", "0,0.5,1", "t0,t0.5,t1", "a,b,c"])
+@pytest.mark.parametrize(
+    "header",
+    ["baseline,month6,month12", "0,0.5,1", "t0,t0.5,t1", "a,b,c", "y,y.1,y.2", "base,y1,y2"],
+)
 def test_headers_of_one_series(save, header):
     assert read(save(f"id,{header}\na,1,2,3\nb,4,5,6\n"), wide=True)[0].n_obs == 6
 

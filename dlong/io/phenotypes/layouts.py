@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dlong.core.account import Account
 from dlong.core.errors import InputError
 from dlong.io.phenotypes.codes import numeric_codes
 from dlong.io.phenotypes.people import FID, IID
@@ -22,6 +23,7 @@ from dlong.options.phenotypes import PhenotypeOptions
 VISIT = "\0visit"
 
 _PEDIGREE = ("", "fid", "iid", "sid", "pat", "mat")
+_BASELINE = r"(\b|_)(base|baseline|bl|screening)$"
 _NOT_VISITS = ("time", "date", "age", "sex")
 # A visit's number. UK Biobank's field numbers, as in 30780-0.0 and p30780_i0, name the trait.
 _NUMBERING = re.compile(r"\d+(?!\d|[-.]\d+\.\d|_i\d)")
@@ -83,9 +85,11 @@ def _starts_with_data(sheet: Sheet) -> bool:
     return "NA" in cells or bool(are_numbers(pa.array(cells, pa.string())).any())
 
 
-def read_wide(layout: Layout, name: str, option: str) -> Table:
+def read_wide(layout: Layout, name: str, option: str, account: Account) -> Table:
     """Stack the visits' columns into one, called `name`, with their numbers in `VISIT`."""
     keys = {str(position): position for position in _visit_positions(layout, name, option)}
+    first, last = (layout.sheet.header[end(keys.values())] for end in (min, max))
+    account.note("phenotypes", f"The visits of {name} are {len(keys)} columns, {first} to {last}.")
     wide = layout.read([Column(key, numeric=True, position=p) for key, p in keys.items()])
     visits = [wide.columns[key] for key in keys]
     if len({cells.type for cells in visits}) > 1:
@@ -107,22 +111,21 @@ def _visit_positions(layout: Layout, name: str, option: str) -> list[int]:
         raise InputError(f"{sheet.name} has no columns of visits after its IDs.")
     if _are_values(list(names.values())):
         raise InputError(f"{sheet.name} needs a header row, such as IID,y1,y2, above its values.")
-    follower = r"[\W_]" if name[-1:].isdigit() else r"[\W_\d]"
-    chosen = {p: n for p, n in names.items() if re.match(re.escape(folded(name)) + follower, n)}
+    stem = folded(name)
+    follower = r"[\W_]" if stem[-1:].isdigit() else r"[\W_\d]"
+    own = re.compile(rf"{re.escape(stem)}({follower}|$)|{_BASELINE}")
+    chosen = {position: n for position, n in names.items() if own.match(n)}
     names = chosen if len(chosen) > 1 else names
-    later = (n for n in names.values() if n and not _is_baseline(n))
+    later = (n for n in names.values() if n not in ("", stem) and not re.search(_BASELINE, n))
     series = {re.sub(r"#\.#$", "#", _NUMBERING.sub("#", n)): n for n in later}
-    if len(series) > 1 and any("#" in stem or stem in _NOT_VISITS for stem in series):
-        one, other = list(series.values())[:2]
+    is_mixed = len(series) > 1 and any("#" in pattern for pattern in series)
+    if is_mixed or not series.keys().isdisjoint(_NOT_VISITS):
         raise InputError(
-            f"{sheet.name}: {one!r} and {other!r} do not look like visits of one series. Give "
-            f"{option} the name that the visits' columns begin with, or name them y1, y2 and so on."
+            f"{sheet.name}: the columns {', '.join(list(names.values())[:30])} do not look like "
+            f"visits of one series. Give {option} the name that the visits' columns begin with, or "
+            "name them y1, y2 and so on. A table with a row for each visit needs no --wide."
         )
     return list(names)
-
-
-def _is_baseline(name: str) -> bool:
-    return bool(re.search(r"(\b|_)(base|baseline|bl|screening)$", name))
 
 
 def _are_values(names: list[str]) -> bool:

@@ -75,7 +75,7 @@ def _read_main(
 ) -> tuple[Rows, dict[_Role, np.ndarray]]:
     options = plan.options
     if options.wide:
-        table = rows_of_people(read_wide(plan.main, plan.traits[0], "--trait"), account)
+        table = rows_of_people(read_wide(plan.main, plan.traits[0], "--trait", account), account)
     else:
         table = rows_of_people(plan.main.read([*plan.own_columns(), *columns]), account)
     values = Values(table, options, account)
@@ -135,7 +135,7 @@ def _read_covariate_file(
 def _read_time_file(rows: Rows, account: Account) -> np.ndarray:
     options = rows.plan.options
     layout = open_layout(options.time_file, options, (), None)
-    table = rows_of_people(read_wide(layout, options.time, "--time"), account)
+    table = rows_of_people(read_wide(layout, options.time, "--time", account), account)
     people = identify(table, options.has_paired_ids)
     ours, theirs = rows.table.whole_numbers(VISIT), table.whole_numbers(VISIT)
     if (n_visits := ours.max()) != theirs.max():
