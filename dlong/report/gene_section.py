@@ -6,24 +6,27 @@ import pandas as pd
 from dlong.core.gene_detail import GeneDetail
 from dlong.report import html
 from dlong.report.formats import MISSING, counted, p_text
-from dlong.report.gene_plots import gene_plot, has_many_carriers
+from dlong.report.gene_plots import gene_plot, has_many_carriers, trajectory_plot
 from dlong.report.hit_tables import also_level_hit, is_hit, region_text
-from dlong.report.result_rows import TEST_NAMES, set_name, strength, strongest, tests_in
-from dlong.report.sharing import carriers_text, shareable_table
+from dlong.report.result_rows import TEST_NAMES, set_names, strength, strongest, tests_in
+from dlong.report.sharing import carriers_text, holds_singletons, shareable_table
 from dlong.report.small_cells import CountRule
 from dlong.report.trait_results import TraitResults
 
 _VARIANTS_LISTED = 10
+_TRAJECTORIES = "Carriers and others over time, with 95% intervals, not adjusted for covariates."
 
 
 def gene_block(trait: TraitResults, detail: GeneDetail, min_cell: int, anchor: str) -> html.Html:
     """Show a gene's verdict, plots, tests and variants."""
     row = trait.row_of(detail)
     shared = shareable_table(row, min_cell)
+    # To name or count singletons is to say how many people carry them.
+    names_variants = not (min_cell and holds_singletons(row)[0])
     facts = (
         region_text(row.iloc[0]),
-        set_name(detail.mask, detail.max_maf),
-        counted(len(detail.variant), "variant"),
+        set_names(row)[0],
+        *([counted(len(detail.variant), "variant")] if names_variants else []),
         f"{carriers_text(shared, min_cell)[0]} carriers",
     )
     tests = [test for test in tests_in(row) if np.isfinite(strength(row, test)[0])]
@@ -31,24 +34,31 @@ def gene_block(trait: TraitResults, detail: GeneDetail, min_cell: int, anchor: s
         ["Test", *(TEST_NAMES[test] for test in tests)],
         [["p", *(p_text(strength(row, test)[0]) for test in tests)]],
     )
-    verdict = [_finding(trait, row), *_robustness(trait, detail, row)]
+    verdict = [_finding(trait, row), *_robustness(trait, detail, row, names_variants)]
+    if names_variants:
+        evidence = _evidence(trait, detail, row, min_cell)
+    else:
+        caption = f"{_TRAJECTORIES} Variants that are seen once are not shown (--min-cell)."
+        evidence = [html.figure(trajectory_plot(trait.null, detail, min_cell), caption)]
+    heading = html.tag("h3", row["gene"].iloc[0], id=anchor)
+    summary = [heading, html.remark(" · ".join(facts)), html.paragraph(" ".join(verdict))]
+    return html.join([*summary, p_values, *evidence])
+
+
+def _evidence(
+    trait: TraitResults, detail: GeneDetail, row: pd.DataFrame, min_cell: int
+) -> list[html.Html]:
     statistic = "kernel statistic for time" if detail.is_time else "kernel statistic"
-    caption = (
-        "Carriers and others over time, with 95% intervals, not adjusted for covariates. "
-        f"Right: each variant's share of the {statistic}."
-    )
+    caption = f"{_TRAJECTORIES} Right: each variant's share of the {statistic}."
     kernel, burden = (
         strength(row, test + "_time" * detail.is_time)[0] for test in ("lskat", "lbt")
     )
     if kernel > 2 * burden + 2:
         caption += " LSKAT is far stronger than LBT here, so the mean of all carriers shows little."
-    evidence = [
+    return [
         html.figure(gene_plot(trait.null, detail, min_cell), caption),
         html.folded("The variants that contribute most", _variants(trait, detail, min_cell)),
     ]
-    heading = html.tag("h3", row["gene"].iloc[0], id=anchor)
-    summary = [heading, html.remark(" · ".join(facts)), html.paragraph(" ".join(verdict))]
-    return html.join([*summary, p_values, *evidence])
 
 
 def _finding(trait: TraitResults, row: pd.DataFrame) -> str:
@@ -63,16 +73,16 @@ def _finding(trait: TraitResults, row: pd.DataFrame) -> str:
     )
 
 
-def _robustness(trait: TraitResults, detail: GeneDetail, row: pd.DataFrame) -> list[str]:
+def _robustness(
+    trait: TraitResults, detail: GeneDetail, row: pd.DataFrame, names_variants: bool
+) -> list[str]:
     """Say whether the evidence survives without its strongest variant, and its strongest person."""
     test = "gene_time" if detail.is_time else "gene"
-    verdict, removals = (
-        [],
-        [("person", "the most influential person", detail.mlog10p_without_person)],
-    )
-    if len(detail.variant) == 1:
+    verdict = []
+    removals = [("person", "the most influential person", detail.mlog10p_without_person)]
+    if names_variants and len(detail.variant) == 1:
         verdict.append("The set has only one variant.")
-    else:
+    elif names_variants:
         for key in strongest(-detail.mlog10p_without_variant, 1):
             name = f"variant {detail.variant[key]}"
             removals.append(("variant", name, detail.mlog10p_without_variant[key]))
@@ -94,6 +104,9 @@ def _variants(trait: TraitResults, detail: GeneDetail, min_cell: int) -> html.Ht
     many = has_many_carriers(trait.null, detail, min_cell)
     rule = CountRule(min_cell, exact=not min_cell)
 
+    # For a binary trait, z tells how many of the carriers are cases, and they may be few.
+    shows_z = many & (trait.null.family != "binomial" or not min_cell)
+
     def carriers(index: int) -> str:
         count = int(detail.n_carriers[index])
         return rule.count(count) if many[index] or count <= min_cell else "nearly all"
@@ -103,7 +116,7 @@ def _variants(trait: TraitResults, detail: GeneDetail, min_cell: int) -> html.Ht
             detail.variant[index],
             f"{detail.position[index]:,}",
             carriers(index),
-            f"{detail.z[index]:.1f}" if many[index] else MISSING,
+            f"{detail.z[index]:.1f}" if shows_z[index] else MISSING,
             f"{detail.share[index]:.0%}",
             p_text(detail.mlog10p_without_variant[index]),
         )

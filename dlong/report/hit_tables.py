@@ -31,7 +31,7 @@ def top_genes_table(
         ],
         "Region": [region_text(row) for _, row in genes.iterrows()],
         "Best set": set_names(rows),
-        "Variants": [f"{number:,.0f}" for number in rows["n_variants"]],
+        "Variants": [MISSING if pd.isna(n) else f"{n:,.0f}" for n in rows["n_variants"]],
         "Carriers": carriers_text(rows, min_cell),
     }
     is_level = test == "gene"

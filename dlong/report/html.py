@@ -132,7 +132,7 @@ def account_section(account: Account, rule: CountRule) -> Section:
         ]
         title = name[:1].upper() + name[1:]
         head = table((title, "Count"), rows) if rows else tag("h4", title)
-        notes = bullets(map(rule.message, account.notes.get(name, [])), class_="remark")
+        notes = bullets(dict.fromkeys(map(rule.message, account.notes.get(name, []))), "remark")
         blocks.append(join([head, notes]))
     return Section("What went in", [side_by_side(*blocks), remark(rule.explanation)])
 

@@ -85,13 +85,16 @@ def strongest(mlog10p: np.ndarray, count: int) -> np.ndarray:
 def set_names(frame: pd.DataFrame) -> np.ndarray:
     """Describe each row's mask and frequency limit, as in "LoF, MAF ≤ 1%"."""
     masks, mask_names = pd.factorize(frame["mask"], use_na_sentinel=False)
-    limits, limit_values = pd.factorize(frame["max_maf"], use_na_sentinel=False)
-    names = [set_name(mask, limit) for mask in mask_names for limit in limit_values]
+    max_maf = np.where(frame.get("singletons", 0), 0, frame["max_maf"])
+    limits, limit_values = pd.factorize(max_maf, use_na_sentinel=False)
+    names = [_set_name(mask, limit) for mask in mask_names for limit in limit_values]
     return np.array(names, object)[masks * len(limit_values) + limits]
 
 
-def set_name(mask: str, max_maf: float) -> str:
+def _set_name(mask: str, max_maf: float) -> str:
     parts = [] if mask == "all" else [str(mask)]
-    if max_maf < 0.5:
+    if max_maf == 0:
+        parts.append("singletons")
+    elif max_maf < 0.5:
         parts.append(f"MAF ≤ {100 * max_maf:g}%")
     return ", ".join(parts) or "any MAF"

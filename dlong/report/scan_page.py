@@ -1,6 +1,7 @@
 """The report of a scan."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from dlong.report.gene_section import gene_block
 from dlong.report.genome_plots import manhattan_plot, qq_plot
 from dlong.report.hit_tables import top_genes_table
 from dlong.report.inflation import genomic_inflation
-from dlong.report.model_section import model_block
+from dlong.report.model_section import model_block, terms_of_few_people
 from dlong.report.result_rows import GENE_TESTS, TEST_NAMES, strength, strongest
 from dlong.report.results_table import results_section
 from dlong.report.small_cells import CountRule
@@ -40,6 +41,8 @@ def scan_report(
     totals = [number for null in nulls for number in _totals(null).values()]
     notes = [note for null in nulls for note in null.notes]
     rule = CountRule.for_account(account, options.min_cell, totals, notes)
+    small = (terms_of_few_people(null.cohort, options.min_cell) for null in nulls)
+    rule = replace(rule, small_terms=frozenset().union(*small))
     plotted = _strongest_traits(traits)
     looks = _closer_looks(plotted)
 

@@ -7,7 +7,7 @@ from dlong.report.result_rows import Results, as_frame
 from dlong.report.small_cells import rounded, rounding_step
 
 _DESCRIPTIONS = (
-    *("trait", "gene", "gene_id", "chrom", "start", "end", "mask", "max_maf"),
+    *("trait", "gene", "gene_id", "chrom", "start", "end", "mask", "max_maf", "singletons"),
     *("n_listed", "n_variants", "effect_scale", "status", "time_status", "time_note"),
 )
 _COUNTS = ("n_people", "n_obs", "n_cases", "n_carriers", "n_case_carriers", "mac")
@@ -58,11 +58,24 @@ def shareable_table(results: Results, min_cell: int) -> pd.DataFrame:
         is_count = column in _COUNTS
         shared[column] = pd.array(rounded(values, min_cell), "Int64") if is_count else values
 
+    if "singletons" in frame:
+        # This limit is one allele among all, which would give the exact number of people.
+        shared["max_maf"] = frame["max_maf"].mask(frame["singletons"] == 1)
+    if "n_variants" in frame:
+        variants = counts("n_variants")
+        variants = np.where(holds_singletons(frame), rounded(variants, min_cell), variants)
+        shared["n_variants"] = pd.array(variants, "Int64")
+
     note = f"counts rounded to the nearest {rounding_step(min_cell)}"
     groups = "carriers", "non-carriers", "in a group by outcome"
     notes = np.array([note, *(f"{min_cell} or fewer {group}" for group in groups)], object)
     reason = np.select([np.isnan(carriers), few_carriers, few_others, few_by_outcome], range(4))
     return shared.assign(disclosure=notes[reason])
+
+
+def holds_singletons(frame: pd.DataFrame) -> np.ndarray:
+    """Say which rows admit only variants seen once, so that each variant stands for a person."""
+    return (frame["max_maf"] * frame["n_people"] < 1).to_numpy(bool)
 
 
 def carriers_text(shared: pd.DataFrame, min_cell: int) -> np.ndarray:

@@ -8,6 +8,7 @@ from itertools import chain
 import numpy as np
 
 from dlong.core.account import Account
+from dlong.core.cohort import INTERCEPT
 
 _THINGS = (
     r"(?:variant|gene|set|region|window|domain|mask|chromosome|column|term|trait|file|component"
@@ -15,19 +16,24 @@ _THINGS = (
 )
 _PEOPLE = (
     r"(?:people|families|(?:person|sample|individual|participant|ID|visit|row|value|cell|case"
-    r"|measurement|control|carrier|pair|relative|twin|male|female|duplicate|outlier|other)s)\b"
+    r"|measurement|control|carrier|pair|relative|twin|male|female|duplicate|outlier|other|line)s)\b"
 )
 _WORDS = r"(?:[\w-]+ ){0,3}?"
 _NUMBER = r"(?<![\w.,=-])\d+(?:,\d{3})*"
 _COUNT_IN_TEXT = re.compile(
-    rf"{_NUMBER}(?= (?:of (?:the )?[\d,]+ )?(?:(?:are|have|has|were|lack)\b|(?!{_THINGS})"
-    rf"(?:{_WORDS}{_PEOPLE}|(?:person|sample|visit|row|pair|family)\b)))",
+    rf"{_NUMBER}(?= (?:of (?:the )?[\d,]+ )?(?:(?:are(?! read as)|have|has|were|lack)\b"
+    rf"|(?!{_THINGS})(?:{_WORDS}{_PEOPLE}|(?:person|sample|visit|row|pair|family)\b)))"
+    rf"|(?:(?<=relatives: )|(?<=families: )|(?<=people: )){_NUMBER}",
     re.IGNORECASE,
 )
 # A count in the account is taken to be of people unless its label says otherwise at once.
 _LABEL_OF_THINGS = re.compile(rf"(?:(?!{_PEOPLE})[\w-]+ ){{0,2}}?{_THINGS}", re.IGNORECASE)
 _PERCENTAGE = re.compile(r"\d+\.\d+(?=%)")
+_BASELINE = re.compile(r"(?<=^The baseline of )(.+?) is .*")
+_DROPPED_TERM = re.compile(r"^The term .+ is dropped: .*")
+_RANGE = re.compile(r"(?<=usual range) of \S+ to [^\s,]+")
 _MOST_EXACT_COUNTS = 100
+_SMALL_GROUP = "[a small group]"
 
 
 def rounding_step(min_cell: int) -> int:
@@ -55,10 +61,12 @@ class CountRule:
 
     Hiding a small count is not enough, since it is usually the gap between two large ones.
     So totals are `exact` only if no sum or difference of them is small. Otherwise all are rounded.
+    `small_terms` are the mean model's terms for small groups, whose labels may be people's IDs.
     """
 
     min_cell: int
     exact: bool
+    small_terms: frozenset[str] = frozenset()
 
     @classmethod
     def for_counts(cls, counts: Iterable[int], min_cell: int) -> "CountRule":
@@ -92,10 +100,24 @@ class CountRule:
 
     def message(self, text: str) -> str:
         """Apply the rule to the counts in a sentence, such as "3 of 500 people"."""
+        if self.small_terms:
+            text = self._without_small_terms(text)
         if self.exact:
             return text
         text = _PERCENTAGE.sub(lambda found: _coarse_percentage(float(found[0])), text)
         return _COUNT_IN_TEXT.sub(lambda found: self.count(int(found[0].replace(",", ""))), text)
+
+    def _without_small_terms(self, text: str) -> str:
+        # A dropped term has no column by which to tell the size of its group.
+        text = _DROPPED_TERM.sub("A term is dropped. run.json says which, and why.", text)
+        if INTERCEPT in self.small_terms:
+            text = _BASELINE.sub(r"\1 is not shown.", text)
+            # The whole cohort may be the small group, and centiles then describe a few people.
+            text = _RANGE.sub("", text)
+        if not (names := sorted(self.small_terms - {INTERCEPT}, key=len, reverse=True)):
+            return text
+        term = rf"(?:{'|'.join(map(re.escape, names))})(?![^\s,.:])"
+        return re.sub(rf"(?<![^\s:]){term}(?:(?: \+|,) {term})*", _SMALL_GROUP, text)
 
     @property
     def explanation(self) -> str:

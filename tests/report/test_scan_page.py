@@ -6,8 +6,17 @@ import pandas as pd
 import pytest
 
 from dlong.core.account import Account
+from dlong.options.report import ReportOptions
 from dlong.report import scan_page
-from tests.report.cases import TIME_TESTS, Page, make_detail, make_null, make_results, render
+from tests.report.cases import (
+    TIME_TESTS,
+    Page,
+    make_detail,
+    make_genes,
+    make_null,
+    make_results,
+    render,
+)
 
 HOSTILE = "</script><img src=x onerror=alert(1)>$\\frac{$&\u2028"
 
@@ -49,6 +58,25 @@ def test_hits_are_explained(page):
 def test_variants_of_few_people_have_no_count_or_direction(page):
     assert page.row("rs2")[2:4] == ["≤20", "\N{EN DASH}"]
     assert page.row("rs4")[2:4] == ["~75", "-5.3"]
+
+
+def test_a_closer_look_neither_names_nor_counts_singletons(null, without_drawing):
+    results = make_results(null).assign(singletons=np.tile([1, 0], 60))
+    limit = 0.5 / null.n_people
+    genes = make_genes(results)
+    results.loc[::2, "max_maf"] = limit
+    for min_cell in (0, 20):
+        options = ReportOptions(min_cell=min_cell)
+        details = [make_detail(max_maf=limit)]
+        page = Page(scan_page.scan_report(results, genes, [null], details, Account(), options))
+        assert ("rs4" in page.text) == ("4 variants" in page.text) == (min_cell == 0)
+        assert page.row("G0")[2:4] == ["singletons", "\N{EN DASH}" if min_cell else "4"]
+
+
+def test_variants_of_a_binary_trait_have_no_z(without_drawing):
+    null = make_null(family="binomial")
+    page = Page(render([null], make_results(null), [make_detail()]))
+    assert page.row("rs4")[2:4] == ["~75", "\N{EN DASH}"]
 
 
 def test_embedded_rows_hold_no_small_count_or_effect(page, null):

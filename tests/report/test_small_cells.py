@@ -36,11 +36,32 @@ def test_counts_stay_exact_where_that_is_safe():
         ("Dropped 12 repeated visits (0.12%).", "Dropped ≤20 repeated visits (<1%)."),
         ("Of 518 genotyped samples, 7 are related.", "Of ~525 genotyped samples, ≤20 are related."),
         ("1 person has 4 variants without values.", "≤20 person has 4 variants without values."),
+        (
+            "People with relatives: 6. Families: 3, the largest of 2 people.",
+            "People with relatives: ≤20. Families: ≤20, the largest of ≤20 people.",
+        ),
+        ("It is a sample's IID (3 such lines).", "It is a sample's IID (≤20 such lines)."),
+        ("Chromosomes 23 and 24 are read as X.", "Chromosomes 23 and 24 are read as X."),
         ("As in PLINK, 1 is control, 2 case.", "As in PLINK, 1 is control, 2 case."),
     ],
 )
 def test_counts_in_sentences(message, shown):
     assert CountRule(20, exact=False).message(message) == shown
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        ("The mean model is x + famP1 + famP12 + famP123.", "The mean model is x + ? + famP123."),
+        ("No finite estimate exists for famP1, famP12.", "No finite estimate exists for ?."),
+        ("Outside its usual range of 2.5 to 1e+03, as at", "Outside its usual range, as at"),
+        ("The baseline of fam is P0.", "The baseline of fam is not shown."),
+        ("The term famP2 is dropped: why.", "A term is dropped. run.json says which, and why."),
+    ],
+)
+def test_labels_of_small_groups_in_sentences(message, shown):
+    rule = CountRule(20, True, frozenset({"(Intercept)", "famP1", "famP12"}))
+    assert rule.message(message) == shown.replace("?", "[a small group]")
 
 
 def test_an_unknown_label_counts_people():

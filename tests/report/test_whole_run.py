@@ -20,8 +20,17 @@ def test_a_few_dropped_people_cannot_be_counted(reference, tmp_path):
     people = visits["IID"].unique()
     visits.loc[visits["IID"].isin(people[:13]), "y"] = None
     visits.loc[visits["IID"].isin(people[13:24]), "site"] = "island"
+    visits.loc[visits["IID"].isin(people[24:27]), "site"] = f"with {people[24]}"
     inputs = folder / "geno.bed", visits, folder / "regions.tsv"
-    dlong.run(*inputs, trait="y", covar="x,sex,site", tests="time", top_genes=2, out=tmp_path)
+    dlong.run(
+        *inputs,
+        trait="y",
+        covar="x,sex,site",
+        tests="time",
+        top_genes=2,
+        aaf_bins="0.01,all",
+        out=tmp_path,
+    )
 
     page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
     n_people = json.loads((tmp_path / "null.json").read_text())["traits"]["y"]["n_people"]
@@ -30,7 +39,7 @@ def test_a_few_dropped_people_cannot_be_counted(reference, tmp_path):
     counts = [row[1] for row in page.rows if row and re.match("people|samples|visits", row[0])]
     assert len(counts) > 4
     assert all(re.fullmatch(r"0|≤20|~[\d,]*(25|50|75|00)", count) for count in counts)
-    assert not any(row[:1] == ["siteisland"] for row in page.rows)
+    assert "island" not in page.text
     assert not set(people) & set(re.findall(r"\w+", " ".join(page.pieces)))
 
     exact, shared = (pd.read_csv(tmp_path / f"{n}.tsv", sep="\t") for n in ("results", "shareable"))
@@ -38,6 +47,13 @@ def test_a_few_dropped_people_cannot_be_counted(reference, tmp_path):
     assert few.any()
     assert shared.loc[few, ["n_carriers", "mac", "beta_allele", "beta_lbt"]].isna().all(axis=None)
     assert shared["p_omnibus"].equals(exact["p_omnibus"])
+
+    # The singletons' limit gives the number of people, and their number that of their carriers.
+    once = exact["singletons"] == 1
+    assert (exact.loc[once & few, "n_variants"] > 0).any()
+    assert shared.loc[once, "max_maf"].isna().all()
+    assert shared.loc[once & few, "n_variants"].isna().all()
+    assert set(page.columns["Set"]) == {"singletons", "MAF ≤ 1%", "any MAF"}
 
 
 def test_a_run_of_one_test(reference, tmp_path):
