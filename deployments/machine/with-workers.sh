@@ -15,7 +15,14 @@ source "$tls/environment.sh" "$folder/tls"
 export DASK_LOGGING__DISTRIBUTED=error
 dask_flags+=(--host 127.0.0.1 --scheduler-file "$folder/scheduler.json")
 
+# nproc would obey these, which are often set to 1.
+cores=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
+if [[ ! ${WORKERS:=$cores} =~ ^[1-9][0-9]*$ ]]; then
+    echo "WORKERS must be a number of processes, not $WORKERS." >&2
+    exit 2
+fi
+
 dask scheduler "${dask_flags[@]}" --port 0 &
-dask worker "${dask_flags[@]}" --nworkers "${WORKERS:-$(nproc)}" --nthreads 1 \
+dask worker "${dask_flags[@]}" --nworkers "$WORKERS" --nthreads 1 \
     --local-directory "$folder" --death-timeout 60 &
 dlong "$@" --scheduler-file "$folder/scheduler.json"

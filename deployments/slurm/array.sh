@@ -19,12 +19,13 @@ scans=$(sbatch --parsable --job-name dlong-scan --array "0-$((${#chromosomes[@]}
 #!/usr/bin/env bash
 read -ra chromosomes <<< "$CHROMOSOMES"
 chrom=${chromosomes[SLURM_ARRAY_TASK_ID]}
-dlong scan "${@:2}" --chrom "$chrom" -o "$1/chr$chrom"
+dlong scan "${@:2}" --chrom "$chrom" -o "$1/chr$chrom" || [ $? = 3 ]  # 3: some genes failed.
 JOB
 )
 
-# It runs however the scans end: dlong merge names an unfinished folder, and refuses it.
-sbatch --parsable --job-name dlong-merge --dependency "afterany:${scans%%;*}" "${size[@]}" \
+# A scan that fails leaves an earlier run's results in its folder, and they must not be joined.
+sbatch --parsable --job-name dlong-merge "${size[@]}" \
+    --dependency "afterok:${scans%%;*}" --kill-on-invalid-dep=yes \
     --output "$out/logs/merge.log" /dev/stdin "${chromosomes[@]/#/$out/chr}" -o "$out/all" << 'JOB'
 #!/usr/bin/env bash
 dlong merge "$@"

@@ -99,8 +99,11 @@ def _is_live(claim: Location) -> bool:
     content = claim.read_bytes()
     if content is None:
         return False
-    # A claim is empty while it is rewritten, and on a full disk.
-    renewed = float(content) if content else time.time()
+    try:
+        renewed = float(content)
+    except ValueError:
+        # A claim is empty while it is rewritten and on a full disk, and zeros after a power cut.
+        renewed = time.time()
     machine, pid, _ = claim.url.rpartition(CLAIM_PREFIX)[2].split("-")
     if machine == _machine():
         # hidepid hides other users' processes, but pid_exists asks the kernel.

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,16 +15,26 @@ from dlong.options.object_storage import SETTINGS, parse_storage_options, refuse
 
 _SERVICES = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 _DEFAULT_OPTIONS: ContextVar[tuple[str, ...]] = ContextVar("storage_options", default=())
+_WORKING_FOLDER: ContextVar[str] = ContextVar("working_folder", default="")
 
 
 @contextmanager
-def default_storage_options(words: tuple[str, ...]) -> Iterator[None]:
-    """Apply a run's settings to every URL that this thread resolves without settings of its own."""
-    token = _DEFAULT_OPTIONS.set(words)
+def _set(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _DEFAULT_OPTIONS.reset(token)
+        variable.reset(token)
+
+
+def default_storage_options(words: tuple[str, ...]) -> AbstractContextManager[None]:
+    """Apply a run's settings to every URL that this thread resolves without settings of its own."""
+    return _set(_DEFAULT_OPTIONS, words)
+
+
+def relative_to(folder: str) -> AbstractContextManager[None]:
+    """Resolve this thread's relative paths from a folder, such as the driver's on a worker."""
+    return _set(_WORKING_FOLDER, folder)
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,7 @@ class Location:
         """Resolve what a user typed. `storage_options` are ``key=value`` words."""
         text = os.fspath(given).removeprefix("file://")
         if "://" not in text:
-            return cls(str(Path(text).expanduser().absolute()))
+            return cls(str(Path(_WORKING_FOLDER.get(), Path(text).expanduser()).absolute()))
         scheme, _, rest = text.partition("://")
         scheme = scheme.lower()
         refuse_credentials_in(f"{scheme}://{rest}")

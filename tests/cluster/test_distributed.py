@@ -3,16 +3,19 @@
 import importlib.metadata
 import json
 import logging
+import os
 import subprocess
 import threading
 
 import dask
+import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster, Security, get_worker
 
 from dlong.core.errors import InputError
 from dlong.engine.executor import LocalExecutor, open_executor
+from dlong.io.storage import Location
 from dlong.options.cluster import ClusterOptions
 from tests.cluster.processes import DEPLOYMENTS, free_port, until
 
@@ -45,6 +48,25 @@ def test_items_and_results_are_opaque_and_keep_their_order(executor):
     results = executor.map(lambda shared, item: [shared, item], (max, 1), items, description="")
     assert results == [[(max, 1), item] for item in items]
     assert executor.call(divmod, 7, 2) == (3, 1)
+
+
+def test_a_relative_path_is_the_drivers_wherever_the_worker_started(
+    executor, tmp_path, monkeypatch
+):
+    def getcwd():
+        is_driver = threading.current_thread() is threading.main_thread()
+        return str(tmp_path / ("ours" if is_driver else "theirs"))
+
+    monkeypatch.setattr(os, "getcwd", getcwd)
+    found = executor.call(lambda: [Location.of(path).url for path in ("a.bed", "/data/a.bed")])
+    assert found == [f"{tmp_path}/ours/a.bed", "/data/a.bed"]
+
+
+def test_persisted_data_has_a_clear_error(cluster):
+    with Client(cluster), open_executor(ClusterOptions()) as executor:
+        persisted = da.zeros(4, chunks=2).persist()
+        with pytest.raises(InputError, match=r"before persist\(\)"):
+            executor.call(len, persisted)
 
 
 def test_slots_and_memory_are_the_workers(executor, cluster):

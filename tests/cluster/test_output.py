@@ -199,6 +199,15 @@ def test_another_machines_claim_counts_while_it_is_renewed(out, monkeypatch):
     assert contents(out).keys() == FIRST.keys()
 
 
+def test_a_claim_that_a_power_cut_filled_with_zeros_expires(out, monkeypatch):
+    monkeypatch.setattr(locking, "RENEW_SECONDS", 0.05)
+    monkeypatch.setattr(locking, "EXPIRE_SECONDS", 0.05)
+    publish(out, FIRST)
+    (out / f"{locking.CLAIM_PREFIX}far-1-0").write_bytes(bytes(18))
+    publish(out, FIRST)
+    assert contents(out).keys() == FIRST.keys()
+
+
 def test_a_run_that_lost_its_claim_publishes_nothing(out):
     with pytest.raises(InputError, match="taken over"), open_output(out) as folder:
         (out / out.names()[0]).remove()

@@ -1,5 +1,6 @@
 """What travels to the workers and back."""
 
+import io
 import pickle
 import threading
 import traceback
@@ -7,12 +8,23 @@ import zlib
 from typing import Any
 
 import cloudpickle
+from distributed import Future
 
 from dlong.core.errors import InputError
 from dlong.engine.resources import one_blas_thread
 
 # Batches shrink by a third or more. Large parcels hold floating-point numbers, which do not.
 COMPRESS_BELOW = 2**16
+
+
+class _Packer(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Future):
+            raise InputError(
+                "The dataset was persisted on the cluster, where dlong's tasks cannot read it. "
+                "Give it as it was before persist(), or save it and give the store's path."
+            )
+        return super().reducer_override(value)
 
 
 class Parcel:
@@ -24,7 +36,9 @@ class Parcel:
     """
 
     def __init__(self, content: Any) -> None:
-        packed = cloudpickle.dumps(content, protocol=5)
+        stream = io.BytesIO()
+        _Packer(stream, protocol=5).dump(content)
+        packed = stream.getvalue()
         is_small = len(packed) < COMPRESS_BELOW
         self.__setstate__((zlib.compress(packed, 1) if is_small else packed, is_small))
 

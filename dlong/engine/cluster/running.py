@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from distributed import Client, Future, KilledWorker, as_completed
@@ -16,6 +17,7 @@ from dlong.engine.cluster.versions import require_same_versions, version_reader
 from dlong.engine.mapping import Executor, Lost, OnResult, Task
 from dlong.engine.progress import notice, periodically
 from dlong.engine.resources import TASK_SHARE_OF_MEMORY, usable_memory
+from dlong.io.storage import relative_to
 
 # A task is given up when it has run alone and this many workers have died under it.
 DEATHS_ALONE = 3
@@ -49,8 +51,9 @@ class ClusterExecutor(Executor):
             self._held = None
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        item = Parcel((str(Path.cwd()), arguments))
         with self._watching():
-            result = self._run_alone(Parcel(_apply), lambda: Parcel(function), Parcel(arguments))
+            result = self._run_alone(Parcel(_apply), lambda: Parcel(function), item)
         if isinstance(result, Lost):
             raise _workers_keep_dying("on a step that cannot be left out")
         return result
@@ -166,8 +169,11 @@ def _key(purpose: str) -> str:
     return f"dlong-{purpose}-{uuid.uuid4().hex}"
 
 
-def _apply(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-    return function(*arguments)
+def _apply(function: Callable[..., Any], item: tuple[str, tuple[Any, ...]]) -> Any:
+    # A worker may have started in another folder, which holds another cohort under the same name.
+    driver_folder, arguments = item
+    with relative_to(driver_folder):
+        return function(*arguments)
 
 
 def _unpack(outcome: Parcel) -> Any:
