@@ -2,16 +2,20 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 
+from dlong.core.errors import InputError
 from dlong.simulate.genotypes import independent_genotypes
 from dlong.simulate.plink import MISSING, write_plink
 from dlong.simulate.visits import Visits
 
 TRAIT = "triglycerides"
 N_PEOPLE, N_GENES, YEARS = 4000, 300, 10
+_GENO, _PHENO, _REGIONS = "geno.bed", "pheno.tsv", "regions.tsv"
+_COVAR = ("age", "sex")
 _GENE_LENGTH = 40_000
 _CAUSAL_FREQUENCIES = np.linspace(0.002, 0.005, 10)
 _MISSING_RATE = 0.001
@@ -54,9 +58,29 @@ class DemoFiles:
     planted: dict[str, str]
 
 
-def write_demo(folder: Path, seed: int = 0) -> DemoFiles:
-    """Write the cohort's PLINK fileset, visits and genes to `folder`."""
-    rng = np.random.default_rng(seed)
+def write_demo(folder: str | Path, seed: int = 0) -> DemoFiles:
+    """Write the cohort's PLINK fileset, visits and genes to `folder`, replacing no other files."""
+    folder = Path(folder).expanduser()
+    with TemporaryDirectory() as scratch:
+        _write_cohort(np.random.default_rng(seed), Path(scratch))
+        _copy_unless_edited(Path(scratch), folder)
+    kinds = {gene.gene: gene.kind for gene in _PLANTED}
+    return DemoFiles(folder / _GENO, folder / _PHENO, folder / _REGIONS, TRAIT, _COVAR, kinds)
+
+
+def _copy_unless_edited(source: Path, folder: Path) -> None:
+    """People try things out on the demo's files; a second demo must not undo their edits."""
+    contents = {folder / path.name: path.read_bytes() for path in source.iterdir()}
+    for path, content in contents.items():
+        if path.exists() and path.read_bytes() != content:
+            raise InputError(f"{path} is not the demo's own. Choose another output folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, content in contents.items():
+        if not path.exists():
+            path.write_bytes(content)
+
+
+def _write_cohort(rng: np.random.Generator, folder: Path) -> None:
     regions = _regions()
     planted = {int(gene.place * N_GENES): gene for gene in _PLANTED}
     regions.loc[list(planted), "gene"] = [gene.gene for gene in _PLANTED]
@@ -72,15 +96,10 @@ def write_demo(folder: Path, seed: int = 0) -> DemoFiles:
             changed += effects @ block[: len(effects)]
         blocks.append(rng.permutation(block))
 
-    folder.mkdir(parents=True, exist_ok=True)
-    paths = folder / "geno.bed", folder / "pheno.tsv", folder / "regions.tsv"
-    kinds = {gene.gene: gene.kind for gene in _PLANTED}
-    files = DemoFiles(*paths, TRAIT, ("age", "sex"), kinds)
     sample_id = np.array([f"P{number:04d}" for number in range(1, N_PEOPLE + 1)])
-    _write_genotypes(rng, files.geno, blocks, regions, sample_id)
-    _phenotypes(rng, sample_id, level, slope).to_csv(files.pheno, sep="\t", index=False)
-    regions.to_csv(files.regions, sep="\t", index=False)
-    return files
+    _write_genotypes(rng, folder / _GENO, blocks, regions, sample_id)
+    _phenotypes(rng, sample_id, level, slope).to_csv(folder / _PHENO, sep="\t", index=False)
+    regions.to_csv(folder / _REGIONS, sep="\t", index=False)
 
 
 def _regions() -> pd.DataFrame:

@@ -33,9 +33,7 @@ class CoalescentRegion:
         try:
             import msprime
         except ImportError:
-            raise InputError(
-                "Coalescent genotypes need msprime: pip install 'dlong[simulate]'."
-            ) from None
+            raise InputError("Coalescent genotypes need msprime: pip install msprime.") from None
         history = msprime.Demography()
         history.add_population(initial_size=100_000)
         for generation, size in _EARLIER_SIZES:

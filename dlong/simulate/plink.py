@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from dlong.core.errors import InputError
+
 MISSING = -1
 _MAGIC = bytes([0x6C, 0x1B, 0x01])
 # The two bits for 0, 1 and 2 ALT alleles and, at index -1, for a missing call.
@@ -12,7 +14,7 @@ _CODES = np.array([0b11, 0b10, 0b00, 0b01], np.uint8)
 
 
 def write_plink(
-    bed: Path,
+    bed: str | Path,
     genotypes: np.ndarray,
     chrom: Sequence[str] | np.ndarray,
     position: Sequence[int] | np.ndarray,
@@ -27,7 +29,10 @@ def write_plink(
     """
     n_variants, n_samples = genotypes.shape
     if (n_variants, n_samples) != (len(position), len(sample_id)):
-        raise ValueError("genotypes must have a row for each position and a column for each sample")
+        raise InputError("genotypes need a row for each position and a column for each sample.")
+    if genotypes.dtype.kind not in "iu" or genotypes.min() < MISSING or genotypes.max() > 2:
+        raise InputError(f"genotypes must be the integers 0, 1 and 2, or {MISSING} if missing.")
+    bed = Path(bed)
     codes = np.pad(_CODES[genotypes], ((0, 0), (0, -n_samples % 4)))
     packed = codes[:, 0::4] | codes[:, 1::4] << 2 | codes[:, 2::4] << 4 | codes[:, 3::4] << 6
     bed.write_bytes(_MAGIC + packed.tobytes())

@@ -141,6 +141,10 @@ def _check(
         ),
         "genes must be a list of arrays of shape (variants, n_people).": genes is not None
         and {np.shape(gene)[1:] for gene in genes} != {(n_people,)},
+        "genes must hold counts from 0 to 2, with NaN for a missing call.": any(
+            np.any(np.less(gene, 0) | np.greater(gene, 2))
+            for gene in (() if genes is None else genes)
+        ),
         "alpha must be between 0 and 1.": not 0 < alpha < 1,
         "replicates must be 1 or more.": replicates < 1,
         "weights must be paper, beta or flat.": weights not in get_args(Weights),

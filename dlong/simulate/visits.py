@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dlong.core.errors import InputError
+
 
 @dataclass(frozen=True, eq=False)
 class Visits:
@@ -11,6 +13,16 @@ class Visits:
 
     offsets: np.ndarray
     time: np.ndarray
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "offsets", np.asarray(self.offsets, np.int64))
+        object.__setattr__(self, "time", np.asarray(self.time, float))
+        ends = self.offsets[:1].tolist() + self.offsets[-1:].tolist()
+        if ends != [0, len(self.time)] or (np.diff(self.offsets) < 1).any():
+            raise InputError("offsets must rise from 0 to len(time), with a visit for everyone.")
+        goes_back = (np.diff(self.time) < 0) & (np.diff(self.person) == 0)
+        if goes_back.any() or not np.isfinite(self.time).all():
+            raise InputError("Each person's times must be numbers in ascending order.")
 
     @classmethod
     def balanced(cls, n_people: int, n_visits: int) -> "Visits":
@@ -23,6 +35,8 @@ class Visits:
         cls, rng: np.random.Generator, n_people: int, mean_visits: float = 7, span: float = 10
     ) -> "Visits":
         """Measure people as a clinic does: some once and some often, at any time up to `span`."""
+        if mean_visits < 1 or span <= 0:
+            raise InputError("mean_visits must be 1 or more, and span above 0.")
         counts = 1 + rng.poisson(rng.gamma(4, (mean_visits - 1) / 4, n_people))
         person = np.repeat(np.arange(n_people), counts)
         time = rng.uniform(0, span, len(person))

@@ -67,7 +67,7 @@ def test_coalescent_genes_are_linked_and_mostly_rare():
 
 def test_missing_msprime_is_explained(monkeypatch):
     monkeypatch.setitem(sys.modules, "msprime", None)
-    with pytest.raises(InputError, match=r"dlong\[simulate\]"):
+    with pytest.raises(InputError, match="pip install msprime"):
         estimate_power(100)
 
 
