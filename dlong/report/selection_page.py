@@ -32,7 +32,7 @@ NOTES = {
 def selection_report(selections: Sequence[TraitSelection], account: Account, min_cell: int) -> str:
     totals = [each.summary[name] for each in selections for name in ("n_people", "n_obs")]
     rule = CountRule.for_account(account, min_cell, totals)
-    sections = []
+    sections: list[html.Section] = []
     for selection in selections:
         suffix = f": {selection.trait}" if len(selections) > 1 else ""
         warnings = None if sections else html.warning_list(account, rule)
@@ -57,7 +57,7 @@ def _outcome(selection: TraitSelection, rule: CountRule) -> list[object]:
     selected = selected.sort_values("estimate", key=np.abs, ascending=False)
     others = others[(others["frequency"] >= 0.1) | (others["status"] == "unconfirmed")]
     others = others.sort_values(["frequency", "confirmation_chi2"], ascending=False)
-    body = [
+    body: list[object] = [
         html.tiles(headline.items()),
         _gene_table(selected, rule) if len(selected) else html.paragraph("No gene was selected."),
         html.paragraph(
@@ -129,7 +129,7 @@ def path_figure(selection: TraitSelection) -> Figure:
     left.plot(path.penalty, path.coefficients, color=figures.GREY, linewidth=0.6, alpha=0.5)
     strength = -terms["estimate"].abs().to_numpy()
     for rank, column in enumerate(np.argsort(strength)[: terms["selected"].sum()]):
-        style = {
+        style: dict[str, Any] = {
             "color": COLOURS[rank % len(COLOURS)],
             "linestyle": "-" if rank < len(COLOURS) else ":",
         }
