@@ -14,7 +14,6 @@ from dlong.io.tables import source_name, text_lines
 from dlong.io.tables.sources import File, is_path
 from dlong.options.base import Source
 
-BLOCK_CHARACTERS = 1 << 24
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
@@ -118,14 +117,7 @@ def read_words(source: Source, commas: bool = False, comment: str = "#") -> Word
 
 
 def _blocks(source: Source) -> Iterator[tuple[np.ndarray, pa.Array]]:
-    """Yield lines after their numbers, many at a time: Python takes a second for a million."""
-    if not is_path(source):
-        if given := dict(numbered_lines(source)):
-            yield np.array(list(given)), pa.array(given.values(), pa.large_string())
-        return
-    first = 1
-    with File(source).text() as text:
-        while block := text.read(BLOCK_CHARACTERS) + text.readline():
-            lines = pc.split_pattern(pa.array([block], pa.large_string()), "\n").values
-            yield first + np.arange(len(lines)), lines
-            first += len(lines) - 1
+    if is_path(source):
+        yield from File(source).line_blocks()
+    elif given := dict(numbered_lines(source)):
+        yield np.array(list(given)), pa.array(given.values(), pa.large_string())

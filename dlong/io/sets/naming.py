@@ -18,7 +18,9 @@ DATE = re.compile(r"\d{1,2}-(Mar|Sep|Oct|Dec)|(Mar|Sep|Oct|Dec)-\d\d|\d{4}-\d\d-
 def normalised(names: "pd.Series[str] | np.ndarray | list[str]") -> np.ndarray:
     """Spell each chromosome's name the usual way."""
     codes, distinct = pd.factorize(np.asarray(names, object))
-    return np.array([chromosomes.normalise(name) for name in distinct], object)[codes]
+    # pandas saves a column of numbers that has a gap as 1.0, 2.0 and so on.
+    whole = (re.sub(r"^(\d+)\.0$", r"\1", name) for name in distinct)
+    return np.array([chromosomes.normalise(name) for name in whole], object)[codes]
 
 
 def distinct_ids(names: list[str], account: Account) -> np.ndarray:
