@@ -5,19 +5,21 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from dlong.core.cohort import Cohort
 from dlong.core.errors import InputError
 from dlong.core.kinship import Kinship
 from dlong.core.null_model import ChromosomeUpdate, Estimates, NullModel, PersonScores
 from dlong.null.binomial_pql import LARGEST_VARIANCE, LogisticMixedModel, WorkingModel
-from dlong.null.binomial_slope import slope_scores
+from dlong.null.binomial_slope import changers, changers_needed, slope_scores
 from dlong.null.binomial_strata import score_strata
-from dlong.null.families import Families, split_diagonal
+from dlong.null.design import Design, with_time
+from dlong.null.families import related_families, split_diagonal
 from dlong.options.model import ModelOptions
 
-# A standard error this large, for one SD of a term, means that its estimate is infinite.
+# An estimate is infinite if its standard error is this many times that of a single visit's
+# worth of least squares on the same design.
 SEPARATED_SE = 10.0
 
 
@@ -30,19 +32,20 @@ def fit_binomial(
     with_slope: bool = False,
 ) -> NullModel:
     """Fit a trait with two values, of which the larger marks a case."""
-    if options.covariance not in ("intercept+serial", "intercept", "auto"):
-        raise InputError(
-            f"--covariance {options.covariance} is for quantitative traits. A binary trait has a "
-            "random intercept, and its tests allow for any other dependence between visits. "
-            "Leave --covariance out."
-        )
     y, notes = case_status(cohort)
-    families = None if kinship is None else Families.of(kinship)
-    notes += families.notes() if families else []
-    related = families if families and families.has_relatives else None
-    solver = LogisticMixedModel(cohort, y, related, reml=options.method == "reml")
+    families, about_families = related_families(kinship)
+    design, added = with_time(Design.of(cohort)) if with_slope else (Design.of(cohort), [])
+    cohort = design.cohort
+    if with_slope and (n := changers(cohort, y).sum()) < (needed := changers_needed(cohort)):
+        raise InputError(
+            f"Only {n:,} people change their value of {cohort.trait} over time, and "
+            f"gene by time needs {needed}. Leave time out of --tests."
+        )
+    solver = LogisticMixedModel(design, y, families, reml=options.method == "reml")
     model = solver.fit()
-    features = np.column_stack([cohort.person_means(solver.X), np.log(cohort.visits)])
+    # The slope scores need no further term, so every model that can hold them does.
+    slope = slope_scores(design, y, solver.X @ model.beta, solver.K) if design.has_time() else None
+    features = np.column_stack([design.person_means, np.log(cohort.visits)])
     if solver.K is not None:
         features = np.column_stack([features, _family_history(solver, model, solver.K)])
     a, pairs = split_diagonal(model.A)
@@ -60,8 +63,8 @@ def fit_binomial(
         effect_scale="log_odds",
         estimates=_estimates(solver, model, options.method),
         level=replace(level, chromosomes=updates),
-        slope=slope_scores(cohort, y, solver.X @ model.beta, solver.K) if with_slope else None,
-        notes=(*notes, *_notes(cohort, model, options)),
+        slope=slope,
+        notes=(*notes, *about_families, *added, *_notes(design, model, options)),
     )
 
 
@@ -117,16 +120,15 @@ def _with_prediction(
 
 
 def _estimates(solver: LogisticMixedModel, model: WorkingModel, method: str) -> Estimates:
-    cohort = solver.cohort
-    se = np.linalg.norm(linalg.solve_triangular(model.L, solver.unscale.T, lower=True), axis=0)
+    cohort, design = solver.cohort, solver.design
     repeated = cohort.n_obs > cohort.n_people
-    n_parameters = len(cohort.terms) + repeated + (solver.K is not None)
+    n_parameters = design.n_terms + repeated + (solver.K is not None)
     loglik = solver.laplace_loglik(model)
     return Estimates(
         covariance="intercept" if repeated else "independent",
         method=method,
-        beta=dict(zip(cohort.terms, (solver.unscale @ model.beta).tolist(), strict=True)),
-        se=dict(zip(cohort.terms, se.tolist(), strict=True)),
+        beta=design.coefficients(model.beta),
+        se=design.standard_errors(np.linalg.inv(model.L).T),
         loglik=loglik,
         aic=2 * n_parameters - 2 * loglik,
         bic=math.log(cohort.n_obs) * n_parameters - 2 * loglik,
@@ -136,12 +138,15 @@ def _estimates(solver: LogisticMixedModel, model: WorkingModel, method: str) -> 
     )
 
 
-def _notes(cohort: Cohort, model: WorkingModel, options: ModelOptions) -> list[str]:
-    notes = []
+def _notes(design: Design, model: WorkingModel, options: ModelOptions) -> list[str]:
+    cohort, notes = design.cohort, []
     if cohort.n_obs == cohort.n_people:
         notes.append("Everybody has one visit, so the logistic model has no random intercept.")
     elif options.covariance != "intercept":
-        notes.append("A binary trait is fitted with a random intercept, and no serial term.")
+        notes.append(
+            "A binary trait is fitted with a random intercept, and no serial term or random slope. "
+            "Its saddlepoint tests allow for both."
+        )
     if cohort.n_obs > cohort.n_people and model.sigma2_a == 0:
         notes.append("The estimate of sigma2_a is 0, on the boundary.")
     if math.isclose(model.sigma2_a + model.sigma2_g, LARGEST_VARIANCE):
@@ -149,8 +154,8 @@ def _notes(cohort: Cohort, model: WorkingModel, options: ModelOptions) -> list[s
             f"People so seldom change status that the variance between them is held at "
             f"{LARGEST_VARIANCE:g}. Saddlepoint p-values allow for that; effect sizes are rough."
         )
-    se = np.linalg.norm(np.linalg.inv(model.L), axis=0)
-    if separated := [cohort.terms[k] for k in np.flatnonzero(se > SEPARATED_SE) if k]:
+    se, unit = map(design.standard_errors, (np.linalg.inv(model.L).T, np.eye(design.n_terms)))
+    if separated := [term for term in list(se)[1:] if se[term] > SEPARATED_SE * unit[term]]:
         notes.append(
             f"No finite estimate exists for {', '.join(separated)}, as when a group has no cases "
             "or no controls. Such a group adds nothing to the tests."

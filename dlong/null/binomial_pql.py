@@ -15,14 +15,15 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.optimize import brentq
 
-from dlong.core.cohort import Cohort
 from dlong.core.errors import InputError
 from dlong.core.jit import vector_kernel
+from dlong.null.design import Design
 from dlong.null.families import Families
 
 # Where people never change status the variance has no finite estimate.
 LARGEST_VARIANCE = 64.0
-# On standardised columns. It stops a level without cases at a logit near -20.
+# On the design's basis, where no origin or scale of a covariate makes it bite.
+# It stops a level without cases at a logit near -20.
 RIDGE = 1e-7
 # No step moves a person's effect further than this.
 LARGEST_STEP = 2.0
@@ -31,7 +32,7 @@ MOST_STEPS = 200
 
 @dataclass(frozen=True, eq=False)
 class WorkingModel:
-    """The linear model at the mode. `beta` and `L` are for the standardised columns."""
+    """The linear model at the mode. `beta` and `L` are for the design's basis."""
 
     sigma2_a: float
     sigma2_g: float
@@ -48,17 +49,13 @@ class LogisticMixedModel:
     """Solve for the mode at given variances, and for the variances. Each solve starts warm."""
 
     def __init__(
-        self, cohort: Cohort, y: np.ndarray, families: Families | None, reml: bool
+        self, design: Design, y: np.ndarray, families: Families | None, reml: bool
     ) -> None:
-        self.cohort, self.y, self.families, self.reml = cohort, y, families, reml
+        self.design, self.y, self.families, self.reml = design, y, families, reml
+        self.cohort = cohort = design.cohort
         self.K = None if families is None else _relationships(families)
-        centre, spread = cohort.X.mean(axis=0), cohort.X.std(axis=0)
-        centre[0], spread[0] = 0, 1
-        self.X = np.ascontiguousarray((cohort.X - centre) / spread)
-        # Maps coefficients of the standardised columns to those of the user's.
-        self.unscale = np.diag(1 / spread)
-        self.unscale[0] -= centre / spread
-        self._beta, self._u = np.zeros(len(centre)), np.zeros(cohort.n_people)
+        self.X = np.ascontiguousarray(np.hstack([design.static[cohort.person], design.varying]))
+        self._beta, self._u = np.zeros(design.n_terms), np.zeros(cohort.n_people)
         self._beta[0] = math.log(y.mean() / (1 - y.mean()))
         self._total = 0.0
 
@@ -152,7 +149,9 @@ class LogisticMixedModel:
         return self.families.information(d, sigma2_g)
 
     def _separation(self) -> InputError:
-        term = self.cohort.terms[1 + int(np.abs(self._beta[1:]).argmax())]
+        spread = dict(zip(self.cohort.terms, self.cohort.X.std(axis=0), strict=True))
+        beta = self.design.coefficients(self._beta)
+        term = max(beta, key=lambda term: abs(beta[term]) * spread[term])
         return InputError(
             f"The covariates, {term} most of all, predict {self.cohort.trait} perfectly, so the "
             "logistic model has no estimate. Leave out any covariate that defines the trait."

@@ -9,34 +9,44 @@ from scipy import sparse
 from scipy.special import expit
 
 from dlong.core.cohort import Cohort
-from dlong.core.errors import InputError
 from dlong.core.null_model import PersonScores, ScoreStrata
 from dlong.null.binomial_strata import orthonormal, score_strata, with_intercept
+from dlong.null.design import Design
 from dlong.null.families import split_diagonal
+from dlong.null.regression import standardise
+from dlong.null.visits import gaps
 
 # With fewer, the covariates' own slopes would use up the information.
 FEWEST_CHANGERS = 50
 
 
+def changers(cohort: Cohort, y: np.ndarray) -> np.ndarray:
+    """Mark the people who were seen with and without the trait, and at two times."""
+    share, gap = cohort.person_means(y), gaps(cohort)
+    return (share > 0) & (share < 1) & (cohort.person_sums((gap > 0).astype(int)) > 1)
+
+
+def changers_needed(cohort: Cohort) -> int:
+    return max(FEWEST_CHANGERS, 3 * len(cohort.terms))
+
+
 def slope_scores(
-    cohort: Cohort, y: np.ndarray, logit: np.ndarray, K: sparse.csr_array | None
-) -> PersonScores:
-    """Return scores for a change in log odds with time, given each visit's fixed `logit`."""
-    share = cohort.person_means(y)
-    span = cohort.time[cohort.offsets[1:] - 1] - cohort.time[cohort.offsets[:-1]]
-    changes = (share > 0) & (share < 1) & (span > 0)
-    if changes.sum() < (needed := max(FEWEST_CHANGERS, 3 * len(cohort.terms))):
-        raise InputError(
-            f"Only {changes.sum():,} people change their value of {cohort.trait} over time, and "
-            f"gene by time needs {needed}. Leave time out of --tests."
-        )
+    design: Design, y: np.ndarray, logit: np.ndarray, K: sparse.csr_array | None
+) -> PersonScores | None:
+    """Return scores for a change in log odds with time, given each visit's fixed `logit`.
+
+    Return None if too few people change.
+    """
+    cohort = design.cohort
+    if (changes := changers(cohort, y)).sum() < changers_needed(cohort):
+        return None
     rows = changes[cohort.person]
     visits = cohort.visits[changes]
     u, a, centre = _within_people(cohort.time[rows], y[rows], logit[rows], visits)
-    share = share[changes]
+    share = cohort.person_means(y)[changes]
     # A constant effect moves the share of visits as a case, so nothing may depend on that.
     features = np.column_stack(
-        [cohort.person_means(cohort.X)[changes], centre, share, share**2, np.log(visits)]
+        [design.person_means[changes], standardise(centre), share, share**2, np.log(visits)]
     )
     W = orthonormal(np.sqrt(a)[:, None] * with_intercept(features))
     z = u / np.sqrt(a) - W @ (u / np.sqrt(a) @ W)

@@ -28,7 +28,7 @@ def orthonormal(columns: np.ndarray) -> np.ndarray:
 
 def with_intercept(features: np.ndarray) -> np.ndarray:
     """Return a column of ones and the centred features that vary by more than rounding."""
-    varies = np.ptp(features, axis=0) > 1e-10 * np.abs(features).max(axis=0)
+    varies = np.ptp(features, axis=0) > 1e-10 * np.abs(features).max(axis=0, initial=1)
     return np.column_stack([np.ones(len(features)), (features - features.mean(axis=0))[:, varies]])
 
 

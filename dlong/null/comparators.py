@@ -10,7 +10,7 @@ from dlong.core.null_model import NullModel, PersonScores
 from dlong.null.binomial_strata import score_strata
 from dlong.null.checks import check_residual, check_size, check_varies
 from dlong.null.design import Design
-from dlong.null.families import Families
+from dlong.null.families import related_families
 from dlong.null.ranks import normal_response, normal_scores
 from dlong.null.resemblance import related_scores
 from dlong.null.scores import rescaled
@@ -41,8 +41,7 @@ def _scores_of_means(model: NullModel, cohort: Cohort) -> PersonScores:
         rank, n = model.transform == "rank", cohort.n_people
         y = normal_response(design, design.cohort.y) if rank else design.cohort.y
         residual, F = design.least_squares(y)[1], design.static / np.sqrt(n)
-        families = None if model.kinship is None else Families.of(model.kinship)
-        if families and families.has_relatives:
+        if families := related_families(model.kinship)[0]:
             scores = related_scores(residual, np.ones(n), F, families)
         else:
             variance = residual @ residual / (n - design.n_terms)

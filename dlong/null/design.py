@@ -103,6 +103,19 @@ class Design:
         static[0] += mean
         return np.r_[static, varying], residual
 
+    def _by_term(self, values: np.ndarray) -> dict[str, float]:
+        """Name a value for each of `terms`, in the order of the user's terms."""
+        order = np.argsort(self.terms)
+        return {self.cohort.terms[self.terms[k]]: float(values[k]) for k in order}
+
+    def coefficients(self, on_basis: np.ndarray) -> dict[str, float]:
+        """Turn coefficients of Q into those of the user's terms."""
+        return self._by_term(linalg.solve_triangular(self.R, on_basis))
+
+    def standard_errors(self, root: np.ndarray) -> dict[str, float]:
+        """Return those of the user's terms, if Q's coefficients have covariance ``root root'``."""
+        return self._by_term(np.linalg.norm(linalg.solve_triangular(self.R, root), axis=1))
+
     def has_time(self) -> bool:
         """Say whether the mean follows time, under any name."""
         time = self.cohort.time
@@ -125,10 +138,13 @@ def with_term(cohort: Cohort, name: str, values: np.ndarray) -> Cohort:
     return replace(cohort, X=np.column_stack([cohort.X, values]), terms=(*cohort.terms, name))
 
 
-def with_time(cohort: Cohort) -> Cohort:
-    """Add time to the mean model."""
-    cohort = with_term(cohort, cohort.time_name, cohort.time)
-    return replace(cohort, time_terms=(*cohort.time_terms, cohort.terms[-1]))
+def with_time(design: Design) -> tuple[Design, list[str]]:
+    """Add time to a mean model that does not follow it, and say so."""
+    if design.has_time():
+        return design, []
+    cohort = with_term(design.cohort, design.cohort.time_name, design.cohort.time)
+    cohort = replace(cohort, time_terms=(cohort.terms[-1],))
+    return Design.of(cohort), [f"{cohort.time_name} was added to the mean model, for gene by time."]
 
 
 def _floor(spread: np.ndarray, mean: np.ndarray) -> np.ndarray:

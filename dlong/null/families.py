@@ -116,6 +116,14 @@ class Families:
         return sparse.csr_array((np.concatenate(values), places), shape=(len(d), len(d)))
 
 
+def related_families(kinship: Kinship | None) -> tuple[Families | None, list[str]]:
+    """Return the families, or None if nobody has a relative, and what to tell the user."""
+    if kinship is None:
+        return None, []
+    families = Families.of(kinship)
+    return families if families.has_relatives else None, families.notes()
+
+
 def split_diagonal(A: sparse.csr_array) -> tuple[np.ndarray, RelatedPairs | None]:
     """Return A as `PersonScores` holds it."""
     a = A.diagonal()

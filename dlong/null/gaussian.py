@@ -12,7 +12,7 @@ from dlong.core.null_model import NullModel, PersonScores
 from dlong.null import polygenic
 from dlong.null.checks import check_residual, check_size, check_values
 from dlong.null.design import Design, varies_within_people, with_time
-from dlong.null.families import Families
+from dlong.null.families import related_families
 from dlong.null.mixed_model import MixedModel, fit_mixed_model
 from dlong.null.ranks import normal_response, normal_scores
 from dlong.null.scores import level_scores, rescaled
@@ -31,13 +31,11 @@ def fit_gaussian(
 ) -> NullModel:
     """See `fit_null`."""
     check_values(cohort)
-    families = None if kinship is None else Families.of(kinship)
-    notes = families.notes() if families else []
-    families = families if families and families.has_relatives else None
+    families, notes = related_families(kinship)
     design = Design.of(cohort)
-    if with_slope and not design.has_time():
-        design = Design.of(cohort := with_time(cohort))
-        notes.append(f"{cohort.time_name} was added to the mean model, for gene by time.")
+    if with_slope:
+        design, added = with_time(design)
+        cohort, notes = design.cohort, notes + added
     rank = options.transform == "rank"
 
     for starts, reason in _mergers(cohort):

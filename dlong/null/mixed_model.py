@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
 
 from dlong.core.null_model import Estimates
 from dlong.null.descent import free_coordinates
@@ -86,16 +85,11 @@ class MixedModel:
     def estimates(self) -> Estimates:
         design, likelihood = self.design, self.likelihood
         on_basis = likelihood.least_squares + likelihood.y_scale * self.solution.coefficients
-        beta = linalg.solve_triangular(design.R, on_basis)
-        root = linalg.solve_triangular(design.R, self.solution.root_covariance)
-        se = np.sqrt(self.scale) * np.linalg.norm(root, axis=1)
-        order = np.argsort(design.terms)
-        names = [design.cohort.terms[term] for term in design.terms[order]]
         return Estimates(
             covariance=self.structure.name,
             method="reml" if likelihood.reml else "ml",
-            beta=dict(zip(names, beta[order].tolist(), strict=True)),
-            se=dict(zip(names, se[order].tolist(), strict=True)),
+            beta=design.coefficients(on_basis),
+            se=design.standard_errors(np.sqrt(self.scale) * self.solution.root_covariance),
             converged=self.optimum.converged,
             candidates=self.candidates,
             **self.criteria(),

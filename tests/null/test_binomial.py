@@ -162,9 +162,37 @@ def test_traits_without_an_estimate_are_refused(cohort, change, message):
         fit_binomial(change(cohort), OPTIONS)
 
 
-def test_other_covariance_structures_are_refused(cohort):
-    with pytest.raises(InputError, match="--covariance serial"):
-        fit_binomial(cohort, replace(OPTIONS, covariance="serial"))
+@pytest.mark.parametrize("covariance", ["serial", "intercept+slope", "intercept+serial"])
+def test_any_covariance_gives_the_one_model_with_its_slope_scores(cohort, model, covariance):
+    found = fit_binomial(cohort, replace(OPTIONS, covariance=covariance))
+    assert found.estimates == model.estimates
+    assert_allclose(found.slope.u, model.slope.u)
+    assert any("no serial term or random slope" in note for note in found.notes)
+
+
+def test_gene_by_time_adds_time_to_the_mean(cohort, model):
+    timeless = replace(cohort, X=cohort.X[:, [0, 2, 3]], terms=(INTERCEPT, "x", "sex"))
+    timeless = replace(timeless, time_terms=())
+    assert fit_binomial(timeless, OPTIONS).slope is None
+    found = fit_binomial(timeless, OPTIONS, with_slope=True)
+    assert found.estimates.beta == pytest.approx(model.estimates.beta)
+    assert_allclose(found.slope.u, model.slope.u, atol=1e-7)
+
+
+def test_a_cubic_in_calendar_year_fits_as_a_centred_one():
+    cohort = Study(Outcome(0.3), 800, 0).cohort()
+
+    def fit_from(origin):
+        time = cohort.time + origin
+        X, terms = time[:, None] ** np.arange(4), (INTERCEPT, "t", "t2", "t3")
+        cubic = replace(cohort, time=time, X=X, terms=terms, time_terms=terms[1:])
+        return fit_binomial(cubic, OPTIONS, with_slope=True)
+
+    centred, calendar = fit_from(0), fit_from(2000)
+    assert calendar.notes == centred.notes
+    assert calendar.estimates.beta["t3"] == pytest.approx(centred.estimates.beta["t3"], rel=1e-4)
+    for one, other in ((calendar.level, centred.level), (calendar.slope, centred.slope)):
+        assert_allclose(one.strata.residual, other.strata.residual, atol=1e-5)
 
 
 def test_a_prediction_acts_as_a_covariate(cohort, model):
