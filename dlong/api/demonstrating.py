@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import xarray as xr
 
@@ -27,24 +26,10 @@ def demo(settings: Settings) -> xr.Dataset:
     if not out.is_local:
         raise InputError("The demo writes to a local folder, not to a URL.")
     folder, where = Path(out.url, INPUT_FOLDER), asdict(settings[ClusterOptions])
-    with TemporaryDirectory() as scratch:
-        files = write_demo(Path(scratch))
-        _copy_unless_edited(Path(scratch), folder)
+    files = write_demo(folder)
     store = folder / "geno.vcz"
     if not (store / ".zgroup").exists():
-        import_genotypes(folder / files.geno.name, store, **where)
-    inputs = store, folder / files.pheno.name, folder / files.regions.name
+        import_genotypes(files.geno, store, **where)
+    inputs = store, files.pheno, files.regions
     results = run(*inputs, trait=files.trait, covar=files.covar, tests=TESTS, out=out.url, **where)
     return results.assign_attrs(planted=files.planted)
-
-
-def _copy_unless_edited(source: Path, folder: Path) -> None:
-    """People try things out on the demo's files; a second demo must not undo their edits."""
-    contents = {folder / path.name: path.read_bytes() for path in source.iterdir()}
-    for path, content in contents.items():
-        if path.exists() and path.read_bytes() != content:
-            raise InputError(f"{path} is not the demo's own. Choose another output folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    for path, content in contents.items():
-        if not path.exists():
-            path.write_bytes(content)

@@ -58,9 +58,7 @@ def load_cohorts(job: Job) -> list[Cohort]:
         raise InputError("--keep and --remove choose among genotyped people, so they need --geno.")
     samples = job.genotypes.samples if options.geno else None
     with job.stage("Reading the phenotypes"):
-        return read_cohorts(
-            job.settings[PhenotypeOptions], samples, job.account, job.storage_options
-        )
+        return read_cohorts(job.settings[PhenotypeOptions], samples, job.account)
 
 
 def model_inputs(job: Job, cohort: Cohort) -> dict[str, Any]:

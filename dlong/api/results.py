@@ -56,6 +56,13 @@ def count_statuses(job: Job, table: pd.DataFrame) -> None:
     for status, number in counts.items():
         job.account.count("results", f"rows with status {status}", number)
     job.record["complete"] = genes.INCOMPLETE.isdisjoint(counts.index)
+    for trait, statuses in table.groupby("trait", sort=False)["status"]:
+        if (statuses == "no_variants").all():
+            job.account.warn(
+                f"Nothing was tested for {trait}: no variant of any set passed the masks and the "
+                "limits on frequency, count and call rate. run.json counts each loss; "
+                "--max-maf 0.5 takes every frequency."
+            )
     if "failed" in counts:
         job.account.warn(
             f"{_genes_with(table, 'failed')} kept killing workers, and went untested. Give the "

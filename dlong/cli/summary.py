@@ -19,7 +19,7 @@ from dlong.options.commands import Command
 from dlong.report.formats import p_text
 from dlong.report.inflation import genomic_inflation
 
-TOP_GENES = 5
+TOP_GENES, FEW_GENES = 5, 100
 COMPONENTS = ("sigma2_a", "sigma2_g", "sigma2_slope", "cov_a_slope", "sigma2_r", "phi", "sigma2_e")
 
 
@@ -81,7 +81,8 @@ def _results(results: xr.Dataset) -> list[str]:
 def _inflation(rows: pd.DataFrame) -> list[str]:
     tests = {"LSKAT": rows["mlog10p_lskat"], "LBT": rows["mlog10p_lbt"]}
     values = [f"{genomic_inflation(p):.2f} for {name}" for name, p in tests.items() if p.count()]
-    return [f"  Inflation (lambda): {', '.join(values)}"]
+    caveat = " (rough, from so few genes)" if rows["gene_id"].nunique() < FEW_GENES else ""
+    return [f"  Inflation (lambda): {', '.join(values)}{caveat}"]
 
 
 def _top(genes: pd.DataFrame, column: str) -> list[str]:

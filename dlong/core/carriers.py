@@ -24,8 +24,9 @@ class Carriers:
     background
         uint8, shape (variants,): the dose, 0 or 2, of every sample without an entry.
     ploidy
-        uint8, shape (patterns, samples), each 1 or 2: how many alleles a sample adds to
-        allele counts. None if everyone is diploid at all of these variants.
+        uint8, shape (patterns, samples), each 0 to 2: how many alleles a sample adds to
+        allele counts. With 0, as for females on Y, the call is missing but not lost.
+        None if everyone is diploid at all of these variants.
     pattern
         uint8, shape (variants,): each variant's row of `ploidy`.
     """

@@ -110,8 +110,9 @@ class AnalysedPeople:
             ploidy = np.ascontiguousarray(carriers.ploidy[:, self.sample_of_person])
             pattern = carriers.pattern
         calls = carriers.offsets, carriers.sample, carriers.dose, carriers.background
+        totals = ploidy.sum(axis=1, dtype=np.int64), np.count_nonzero(ploidy, axis=1)
         maf, mac, call_rate, minor_is_ref, listed = _count(
-            *calls, self.person_of_sample, ploidy, pattern, ploidy.sum(axis=1, dtype=np.int64)
+            *calls, self.person_of_sample, ploidy, pattern, *totals
         )
         wanted = (mac > 0) & (maf <= max_maf)
         # The unlisted samples carry the minor allele only if it is their usual call.
@@ -133,6 +134,7 @@ def _count(
     ploidy: np.ndarray,
     pattern: np.ndarray,
     pattern_alleles: np.ndarray,
+    pattern_people: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     n_variants, n_people = len(background), ploidy.shape[1]
     maf, mac, call_rate = np.zeros(n_variants), np.zeros(n_variants), np.zeros(n_variants)
@@ -147,12 +149,12 @@ def _count(
             entries += 1
             if np.isnan(dose[e]):
                 alleles -= copies[person]
-                missing += 1
+                missing += copies[person] > 0
             else:
                 unusual += abs(dose[e] - usual) * 0.5 * copies[person]
         mac[j] = min(unusual, alleles - unusual)
         maf[j] = mac[j] / alleles if alleles else 0.0
-        call_rate[j], listed[j] = 1 - missing / n_people, entries
+        call_rate[j], listed[j] = 1 - missing / max(pattern_people[pattern[j]], 1), entries
         minor_is_ref[j] = (2 * unusual > alleles) == (usual == 0)
         if alleles and 2 * unusual == alleles:
             span = slice(offsets[j], offsets[j + 1])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dlong.core.variant_sets import VariantSets
-from dlong.engine.cost import BYTES_AN_ENTRY, seconds_a_variant, set_entries, set_seconds
+from dlong.engine.cost import BYTES_AN_ENTRY, reading_seconds, set_entries, set_seconds
 from dlong.io.genotypes.catalog import Genotypes
 
 SHORTEST_BATCH, LONGEST_BATCH = 0.05, 10.0
@@ -63,7 +63,7 @@ def plan_batches(
     target = np.clip(total / (BATCHES_A_SLOT * slots), SHORTEST_BATCH, LONGEST_BATCH)
     if (blocks := genotypes.block_starts) is not None:
         # Neighbouring batches both decode the chunk that lies between them.
-        chunk = seconds_a_variant(genotypes) * len(genotypes.variants) / max(len(blocks), 1)
+        chunk = reading_seconds(genotypes).sum() / max(len(blocks), 1)
         target = max(target, min(8 * chunk, total / (2 * slots)))
     groups: list[list[int]] = []
     cost = held = 0.0

@@ -18,6 +18,7 @@ SECONDS_TO_START = 2.0
 SECONDS_A_VISIT = 3e-6
 SECONDS_A_SET = 6e-4
 SECONDS_AN_ENTRY = 4e-8
+SECONDS_AN_INDEX_ENTRY = 5e-9
 SECONDS_A_DENSE_CALL = 2e-9
 SECONDS_A_PACKED_CALL = 1e-10
 BYTES_TO_START = 400e6
@@ -76,8 +77,7 @@ def set_entries(sets: VariantSets, genotypes: Genotypes) -> np.ndarray:
     """Return the carriers and missing calls of each set: known from an index, or guessed."""
     if genotypes.entries is None:
         return sets.sizes * (USUAL_DENSITY * len(genotypes.samples))
-    totals = np.concatenate([[0], np.cumsum(genotypes.entries[sets.variant])])
-    return np.diff(totals[sets.offsets]).astype(float)
+    return _sums_by_set(genotypes.entries, sets)
 
 
 def set_seconds(sets: VariantSets, genotypes: Genotypes, kernels: float = 1) -> np.ndarray:
@@ -86,12 +86,18 @@ def set_seconds(sets: VariantSets, genotypes: Genotypes, kernels: float = 1) -> 
     exact = 5e-11 * sizes**3 + 2e-8 * sizes**2
     approximate = 3e-9 * LANCZOS_STEPS * entries + 3e-9 * sizes**2
     testing = SECONDS_A_SET + np.where(sizes > DENSE_LIMIT, approximate, exact)
-    reading = sizes * seconds_a_variant(genotypes)
+    reading = _sums_by_set(reading_seconds(genotypes), sets)
     return reading + max(kernels, 1) * SECONDS_AN_ENTRY * entries + kernels * testing
 
 
-def seconds_a_variant(genotypes: Genotypes) -> float:
+def reading_seconds(genotypes: Genotypes) -> np.ndarray:
+    """Estimate what each variant costs to read."""
     if genotypes.entries is not None:
-        return 0.0
-    is_chunked = genotypes.block_starts is not None
-    return len(genotypes.samples) * (SECONDS_A_DENSE_CALL if is_chunked else SECONDS_A_PACKED_CALL)
+        return SECONDS_AN_INDEX_ENTRY * genotypes.entries
+    a_call = SECONDS_A_PACKED_CALL if genotypes.block_starts is None else SECONDS_A_DENSE_CALL
+    return np.full(len(genotypes.variants), a_call * len(genotypes.samples))
+
+
+def _sums_by_set(by_variant: np.ndarray, sets: VariantSets) -> np.ndarray:
+    totals = np.concatenate([[0.0], np.cumsum(by_variant[sets.variant])])
+    return np.diff(totals[sets.offsets])

@@ -10,7 +10,7 @@ from dlong.core.account import Account
 from dlong.core.carriers import CarrierReader
 from dlong.core.cohort import Cohort
 from dlong.core.minor_alleles import AnalysedPeople
-from dlong.engine.cost import seconds_a_variant
+from dlong.engine.cost import reading_seconds
 from dlong.engine.executor import Executor
 from dlong.engine.streaming import read_alleles
 from dlong.io.genotypes.catalog import Genotypes
@@ -19,8 +19,10 @@ from dlong.io.matching import sample_positions
 PROBES = 1000
 RARE_MAF = 0.01
 LOCUS_BASES = 1_000_000
-# The look must cost little beside a scan.
-MOST_VARIANTS, MOST_ENTRIES, READING_SECONDS = 50_000, 5_000_000, 0.3
+# The look reads for a small share of the time that the whole scan will.
+READING_SHARE, LEAST_SECONDS, MOST_SECONDS = 0.05, 0.1, 5.0
+STRETCH_SECONDS = 0.005
+MOST_VARIANTS, MOST_ENTRIES = 50_000, 10_000_000
 LEAST_RELATED_SHARE = 0.01
 REMEDY = "The model takes them as unrelated, which makes p-values too small. Give --kinship."
 
@@ -65,20 +67,22 @@ def _in_pedigree(samples: pd.DataFrame) -> int:
 
 
 def _sample_of_variants(genotypes: Genotypes) -> np.ndarray:
-    """Choose autosomal variants across the genome: the most telling, if an index shows them."""
-    variants, n_samples = genotypes.variants, len(genotypes.samples)
+    """Choose stretches across the autosomes, and in them the most telling variants if known."""
+    variants, entries = genotypes.variants, genotypes.entries
     autosomes = [name for name in variants["chrom"].cat.categories if name.isdecimal()]
     is_usable = variants["usable"] & ~variants["repeat"] & variants["chrom"].isin(autosomes)
-    rows = np.flatnonzero(is_usable)
-    if (entries := genotypes.entries) is not None:
-        rows = rows[(entries[rows] >= 2) & (entries[rows] <= 3 * RARE_MAF * n_samples)]
-        rows = rows[np.argsort(-entries[rows], kind="stable")[:MOST_VARIANTS]]
-        return np.sort(rows[np.cumsum(entries[rows]) <= MOST_ENTRIES])
-    affordable = min(MOST_VARIANTS, READING_SECONDS / seconds_a_variant(genotypes))
-    if (starts := genotypes.block_starts) is None:
-        return rows[:: int(len(rows) / affordable) + 1]
-    block = np.searchsorted(starts, rows, side="right")
-    return rows[block % (int(len(rows) / affordable) + 1) == 0]
+    seconds = np.cumsum(reading_seconds(genotypes))
+    if genotypes.block_starts is None:
+        stretch = seconds // STRETCH_SECONDS
+    else:
+        stretch = genotypes.block_starts.searchsorted(np.arange(len(variants)), "right") - 1
+    budget = np.clip(READING_SHARE * seconds[-1], LEAST_SECONDS, MOST_SECONDS)
+    rows = np.flatnonzero(is_usable & (stretch % np.ceil(seconds[-1] / budget + 1e-9) == 0))
+    if entries is None:
+        return rows[:: len(rows) // MOST_VARIANTS + 1]
+    rows = rows[(entries[rows] >= 2) & (entries[rows] <= 3 * RARE_MAF * len(genotypes.samples))]
+    rows = rows[np.argsort(-entries[rows], kind="stable")[:MOST_VARIANTS]]
+    return np.sort(rows[np.cumsum(entries[rows]) <= MOST_ENTRIES])
 
 
 def _share_with_relative(

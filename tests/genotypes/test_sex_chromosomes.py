@@ -57,6 +57,12 @@ def test_females_have_no_y(tmp_path):
     assert_allclose(minor_alleles(opened(bed)).maf, 1 / 3)
 
 
+def test_the_call_rate_of_y_is_that_of_males(tmp_path):
+    values = np.array([[2, 0, 0, NAN, NAN, 0]])
+    bed = write_plink(tmp_path / "y", values, "Y", sex=[1, 1, 1, 1, 2, 2])
+    assert_allclose(minor_alleles(opened(bed)).call_rate, 3 / 4)
+
+
 @pytest.mark.parametrize("males", ["1 0.25", "2 0.5"])
 def test_males_dosages_on_either_scale(tmp_path, males):
     vcf = write_vcf(tmp_path / "x.vcf", f"X 5000000 . A C . {males} 1 2", fields="DS")

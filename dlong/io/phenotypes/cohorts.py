@@ -16,25 +16,20 @@ from dlong.io.phenotypes.suspicious import suspicions
 from dlong.io.phenotypes.terms import Factor, Variable
 from dlong.io.phenotypes.threads import map_on_threads
 from dlong.io.phenotypes.visits import VisitChooser, Visits
-from dlong.io.storage import default_storage_options
 from dlong.options.phenotypes import PhenotypeOptions
 
 LOG_VISITS = "log(visits)"
 
 
 def read_cohorts(
-    options: PhenotypeOptions,
-    samples: pd.DataFrame | None,
-    account: Account,
-    storage_options: tuple[str, ...] = (),
+    options: PhenotypeOptions, samples: pd.DataFrame | None, account: Account
 ) -> list[Cohort]:
     """Read each trait's visits, of the kept `samples` alone if they are given.
 
     The order of the rows changes nothing, nor do the other traits that are read. Traits with
     the same visits share every array but `y`.
     """
-    with default_storage_options(storage_options):
-        rows = read_rows(options, account)
+    rows = read_rows(options, account)
     chooser = VisitChooser(rows, samples, options, account)
     built: list[tuple[np.ndarray, Cohort, Design]] = []
     cohorts = []
