@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 COHORTS ?= build/cohorts
+STUDIES ?= quantitative gene_by_time binary selection_guards selection_paper paper_size paper_power
 
 .PHONY: demo test test-system lint bench validate clean
 
@@ -20,12 +21,24 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# REGENIE=/path/to/regenie adds the comparison with it.
+# REGENIE=/path/to/regenie adds the comparison with it. A miss fails, after the rest have run.
 bench: .venv/installed
-	$(BIN)/python -m benchmarks --cohorts $(COHORTS) $(if $(REGENIE),--regenie $(REGENIE))
+	@missed=0; run() { echo; echo "$$*"; $(BIN)/python -m "$$@" || missed=1; }; \
+	run benchmarks.scan_speed $(COHORTS); \
+	run benchmarks.large_inputs $(COHORTS); \
+	run benchmarks.fit_speed $(COHORTS)/100000_200; \
+	run benchmarks.import_speed $(COHORTS)/100000_200; \
+	run benchmarks.scaling $(COHORTS)/100000_200; \
+	run benchmarks.read_speed; \
+	run benchmarks.selection_speed $(COHORTS)/selection; \
+	run benchmarks.qc_memory $(COHORTS); \
+	$(if $(REGENIE),run benchmarks.regenie $(COHORTS) --regenie $(REGENIE);) \
+	exit $$missed
 
 validate: .venv/installed
-	$(BIN)/python -m validation
+	@missed=0; for study in $(STUDIES); do \
+	    echo; echo $$study; $(BIN)/python -m validation.$$study || missed=1; \
+	done; exit $$missed
 
 clean:
 	rm -rf .venv build dist

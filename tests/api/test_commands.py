@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -182,3 +183,11 @@ def test_help_loads_no_numerical_library():
 def test_each_command_has_help(command, capsys):
     assert dlong_command(command, "--help") == 0
     assert f"usage: dlong {command}" in capsys.readouterr().out
+
+
+def test_results_of_format_1_still_load_and_merge(reference, tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("results_version_1.zip"), tmp_path)
+    expected = read_tsv(reference / "irregular/expected/regions_paper.tsv")
+    for results in (dlong.load_results(tmp_path), dlong.merge(tmp_path)):
+        rows = results.to_dataframe().set_index("gene").loc[expected["gene"]]
+        assert_allclose(rows["p_lskat"], expected["p_lskat_exact"], rtol=1e-3)
