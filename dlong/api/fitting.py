@@ -66,7 +66,7 @@ def model_inputs(job: Job, cohort: Cohort) -> dict[str, Any]:
     options = job.settings[ModelOptions]
     inputs: dict[str, Any] = {"with_slope": "time" in job.settings[SuiteOptions].tests}
     if options.kinship is not None:
-        rules = {"scale": options.kinship_scale, "minimum": options.kinship_min}
+        rules: dict[str, Any] = {"scale": options.kinship_scale, "minimum": options.kinship_min}
         inputs["kinship"] = read_kinship(options.kinship, cohort, job.account, **rules)
     if options.pred is not None:
         inputs["predictions"] = read_predictions(options.pred, cohort, job.account)

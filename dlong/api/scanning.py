@@ -74,7 +74,7 @@ def _scan(
     context = scan_context(models, genotypes, options, tests, executor, job.account)
     identities = {model.trait: model.identity for model in models}
     inputs = list(identities.items()), options, sorted(tests), genotypes.identity, sets
-    checkpoints = job.folder and job.folder.checkpoints(digest(__version__, *inputs))
+    checkpoints = job.folder.checkpoints(digest(__version__, *inputs)) if job.folder else None
     unrelated = [model.cohort for model in models if model.kinship is None]
     warn_of_relatives(unrelated, genotypes, executor, job.account)
     outcome = scan_sets(context, sets, genotypes, executor, checkpoints)

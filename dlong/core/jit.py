@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numba
 
@@ -34,7 +34,8 @@ def _compile(function: Function, **flags: Any) -> Function:
     theirs = numba.config.CACHE_DIR  # type: ignore[attr-defined]
     numba.config.CACHE_DIR = folder  # type: ignore[attr-defined]
     try:
-        return numba.njit(function, nogil=True, cache=bool(folder), error_model="numpy", **flags)
+        flags |= {"nogil": True, "cache": bool(folder), "error_model": "numpy"}
+        return cast(Function, numba.njit(function, **flags))
     finally:
         numba.config.CACHE_DIR = theirs  # type: ignore[attr-defined]
 

@@ -42,8 +42,8 @@ class LocalExecutor(Executor):
                 finished(position, results.pop(position))
 
         # Only closures enter the graph: Dask would look inside tuples, lists and strings.
-        tasks = {("task", number): (run, "shared") for number in range(len(items))}
-        graph = {"shared": (lambda: shared,), **tasks}
+        tasks: dict[Any, Any] = {("task", number): (run, "shared") for number in range(len(items))}
+        graph: dict[Any, Any] = {"shared": (lambda: shared,), **tasks}
         running: set[Future] = set()
         with one_blas_thread():
             try:
