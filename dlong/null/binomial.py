@@ -16,10 +16,12 @@ from dlong.null.binomial_slope import changers, changers_needed, slope_scores
 from dlong.null.binomial_strata import score_strata
 from dlong.null.design import Design, with_time
 from dlong.null.families import related_families, split_diagonal
+from dlong.null.polygenic import dispersion, with_covariate
+from dlong.null.regression import standardise
 from dlong.options.model import ModelOptions
 
-# An estimate is infinite if its standard error is this many times that of a single visit's
-# worth of least squares on the same design.
+# A standard error this large, for one SD of what the other terms leave of a term, means that its
+# estimate is infinite.
 SEPARATED_SE = 10.0
 
 
@@ -105,18 +107,15 @@ def _with_prediction(
     level: PersonScores, features: np.ndarray, prediction: np.ndarray
 ) -> ChromosomeUpdate | None:
     """Add a covariate to the working linear model. Return None if it is there already."""
-    prediction = prediction - prediction.mean()
-    weighted = level.times_A(prediction)
-    covariance = weighted - level.B @ (prediction @ level.B)
-    if (variance := prediction @ covariance) <= 1e-9 * (prediction @ weighted):
+    prediction = standardise(prediction)
+    adjusted = with_covariate(level, prediction)
+    u, b = adjusted.u, adjusted.B[:, -1].copy()
+    if not b.any():
         return None
-    u = level.u - covariance * (prediction @ level.u) / variance
-    b = covariance / math.sqrt(variance)
-    trace = level.a.sum() - np.vdot(level.B, level.B)
     # What the prediction explains leaves the scores' variance. Effects keep their scale.
-    scale = (level.u @ level.u / trace) / (u @ u / (trace - b @ b))
+    scale = dispersion(level) / dispersion(adjusted)
     strata = score_strata(u * scale, np.column_stack([features, prediction]))
-    return ChromosomeUpdate(u * scale, b, float(scale), strata)
+    return ChromosomeUpdate(u * scale, b, scale, strata)
 
 
 def _estimates(solver: LogisticMixedModel, model: WorkingModel, method: str) -> Estimates:

@@ -12,10 +12,14 @@ from dlong.null.checks import check_residual, check_size, check_varies
 from dlong.null.design import Design
 from dlong.null.families import related_families
 from dlong.null.ranks import normal_response, normal_scores
-from dlong.null.resemblance import related_scores
+from dlong.null.resemblance import LARGEST_SHARE, related_scores
 from dlong.null.scores import rescaled
 from dlong.null.threads import one_thread
 from dlong.null.visits import gaps, merge_visits, select_visits
+
+# A few twins who are all controls look perfectly correlated. Their scores would then have a far
+# larger variance than the rest of their stratum, and the saddlepoint would give p-values near 0.
+BINARY_SHARE = 0.5
 
 
 def average_scores(model: NullModel) -> PersonScores:
@@ -42,7 +46,8 @@ def _scores_of_means(model: NullModel, cohort: Cohort) -> PersonScores:
         y = normal_response(design, design.cohort.y) if rank else design.cohort.y
         residual, F = design.least_squares(y)[1], design.static / np.sqrt(n)
         if families := related_families(model.kinship)[0]:
-            scores = related_scores(residual, np.ones(n), F, families)
+            share = BINARY_SHARE if model.family == "binomial" else LARGEST_SHARE
+            scores = related_scores(residual, np.ones(n), F, families, share)
         else:
             variance = residual @ residual / (n - design.n_terms)
             scores = rescaled(PersonScores(residual, np.ones(n), F), variance)

@@ -40,14 +40,15 @@ def chromosome_updates(
     updates = {}
     for chrom, values in predictions.items():
         prediction = standardise(values)
-        adjusted = _with_covariate(scores, prediction)
+        adjusted = with_covariate(scores, prediction)
         factor = dispersion(adjusted) / target
         u = finish(rescaled(adjusted, factor), prediction).u
         updates[chrom] = ChromosomeUpdate(u, adjusted.B[:, -1].copy(), 1 / factor)
     return updates
 
 
-def _with_covariate(scores: PersonScores, x: np.ndarray) -> PersonScores:
+def with_covariate(scores: PersonScores, x: np.ndarray) -> PersonScores:
+    """Adjust for x. B gains a column, which is 0 if the model explains x already."""
     weighted = scores.times_A(x)
     covariance = weighted - scores.B @ (x @ scores.B)
     variance = x @ covariance

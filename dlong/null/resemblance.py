@@ -12,11 +12,18 @@ from dlong.null.scores import rescaled, with_relatives
 LARGEST_SHARE = 0.999
 
 
-def related_scores(z: np.ndarray, a: np.ndarray, F: np.ndarray, families: Families) -> PersonScores:
+def related_scores(
+    z: np.ndarray,
+    a: np.ndarray,
+    F: np.ndarray,
+    families: Families,
+    largest_share: float = LARGEST_SHARE,
+) -> PersonScores:
     """Fit ``z = sqrt(a) F beta + error`` by REML, and return the scores for ``sqrt(a) G``.
 
     The errors have one variance, and relatives i and j the correlation
-    ``tau sqrt(a_i a_j) K_ij``. F must satisfy ``F' diag(a) F = I``.
+    ``tau sqrt(a_i a_j) K_ij``. F must satisfy ``F' diag(a) F = I``. At most `largest_share`
+    of anybody's variance is genetic.
     """
     root_a, spread = np.sqrt(a), np.sqrt(np.mean(z * z))
     columns = np.column_stack([F * root_a[:, None], z / spread])
@@ -24,7 +31,7 @@ def related_scores(z: np.ndarray, a: np.ndarray, F: np.ndarray, families: Famili
     heritable = a * families.diagonal
 
     def solve(x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, float]:
-        tau = np.sin(x[0]) ** 2 * LARGEST_SHARE / heritable.max()
+        tau = np.sin(x[0]) ** 2 * largest_share / heritable.max()
         own = 1 - tau * heritable
         rows = np.ascontiguousarray(columns / np.sqrt(own)[:, None])
         log_determinant = families.whiten(a / own, tau, rows) + np.log(own).sum()

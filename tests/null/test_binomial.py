@@ -14,9 +14,11 @@ from dlong.association.weights import variant_weights
 from dlong.core.carriers import Carriers
 from dlong.core.cohort import INTERCEPT, Cohort
 from dlong.core.errors import InputError
+from dlong.core.kinship import Kinship
 from dlong.core.minor_alleles import AnalysedPeople
 from dlong.null.binomial import fit_binomial
 from dlong.null.binomial_strata import score_strata
+from dlong.null.comparators import average_scores, baseline_scores
 from dlong.options.model import ModelOptions
 from validation.binary_cohorts import Outcome, Study
 
@@ -193,6 +195,18 @@ def test_a_cubic_in_calendar_year_fits_as_a_centred_one():
     assert calendar.estimates.beta["t3"] == pytest.approx(centred.estimates.beta["t3"], rel=1e-4)
     for one, other in ((calendar.level, centred.level), (calendar.slope, centred.slope)):
         assert_allclose(one.strata.residual, other.strata.residual, atol=1e-5)
+
+
+@pytest.mark.parametrize("comparator", [average_scores, baseline_scores])
+def test_a_few_concordant_twins_give_the_comparators_no_hit(cohort, model, comparator):
+    controls = np.flatnonzero(cohort.person_sums(cohort.y) == 0)[:20]
+    twins = Kinship(controls[::2], controls[1::2], np.ones(10), np.ones(800))
+    bare = replace(cohort, X=cohort.X[:, :2], terms=cohort.terms[:2])
+    people = comparator(replace(model, cohort=bare, kinship=twins))
+    for pair in controls.reshape(-1, 2):
+        for other in range(0, 800, 100):
+            g = np.isin(np.arange(800), [*pair, other])[:, None].astype(float)
+            assert gene_result(g, people)["mlog10p_lbt"] < 3
 
 
 def test_a_prediction_acts_as_a_covariate(cohort, model):
