@@ -10,18 +10,22 @@ from typing import Any
 
 from dlong.api.provenance import run_record
 from dlong.core.account import Account
+from dlong.core.errors import InputError
 from dlong.engine.executor import Executor, open_executor
 from dlong.engine.progress import stage
 from dlong.io.genotypes.catalog import Genotypes
 from dlong.io.genotypes.opening import open_genotypes
-from dlong.io.output import RUN_RECORD, OutputFolder, open_output
+from dlong.io.output import CHECKPOINTS, RUN_RECORD, OutputFolder, open_output
 from dlong.io.storage import Location, default_storage_options
 from dlong.options.cluster import ClusterOptions
-from dlong.options.commands import Settings
+from dlong.options.commands import FIT, MERGE, RUN, SCAN, Settings
 from dlong.options.genotypes import GenotypeOptions
 from dlong.options.output import OutputOptions
 
 logger = logging.getLogger("dlong")
+
+# These add to, or replace, each other's output, and check for themselves that it fits together.
+SHARE_A_FOLDER = frozenset(command.name for command in (FIT, SCAN, RUN, MERGE))
 
 
 class Job:
@@ -82,9 +86,23 @@ def open_job(settings: Settings, writes: Iterable[str] = ()) -> Iterator[Job]:
             job.folder = resources.enter_context(
                 open_output(job.locate(out), [*writes, RUN_RECORD])
             )
+            _require_own_folder(job.folder.location, settings.command.name)
         yield job
     for warning in job.account.warnings:
         logger.warning("%s", warning)
+
+
+def _require_own_folder(folder: Location, command: str) -> None:
+    """Refuse to replace the record and report of another analysis, and orphan its tables."""
+    try:
+        earlier = json.loads((folder / RUN_RECORD).read_bytes() or b"")["command"]
+    except (ValueError, KeyError):
+        earlier = SCAN.name if (folder / CHECKPOINTS).exists() else command
+    if earlier != command and not {earlier, command} <= SHARE_A_FOLDER:
+        raise InputError(
+            f"{folder} holds the output of `dlong {earlier}`, part of which `dlong {command}` "
+            "would replace. Choose another output folder."
+        )
 
 
 def _open(options: GenotypeOptions, storage_options: tuple[str, ...]) -> tuple[Genotypes, Account]:

@@ -6,7 +6,6 @@ from dlong.api.job import open_job
 from dlong.api.verb import verb
 from dlong.options.commands import QC, Settings
 from dlong.options.qc import QcOptions
-from dlong.options.report import ReportOptions
 from dlong.quality.files import QC_FILES, component_names, write_quality
 from dlong.quality.pipeline import Quality, control_quality
 from dlong.quality.toolkit import require_sgkit
@@ -21,14 +20,14 @@ def qc(settings: Settings) -> xr.Dataset:
     lists, a covariate file and a kinship table that `run` takes, and a report.
     """
     require_sgkit()
-    options, report = settings[QcOptions], settings[ReportOptions]
+    options = settings[QcOptions]
     with open_job(settings, QC_FILES) as job:
         quality = control_quality(job.genotypes, options, job.executor, job.account)
         if job.folder is not None:
             with job.publish(QC_FILES) as staging:
                 write_quality(quality, job.genotypes.variants["id"], staging)
-                if report.report:
-                    page = qc_page(quality, options, job.account, report.min_cell)
+                if options.report:
+                    page = qc_page(quality, options, job.account)
                     (staging / "report.html").write_text(page, encoding="utf-8")
         return _to_dataset(quality)
 

@@ -32,7 +32,6 @@ def gene_scores(settings: Settings) -> xr.Dataset:
     With `out`, the scores are written there a block at a time, and come back lazily.
     """
     with open_job(settings, [STORE]) as job:
-        require_own_folder(job)
         sets, samples = load_candidates(job), job.genotypes.samples
         kept = np.flatnonzero(samples["kept"])
         genes = StoredGenes(sets, job.genotypes, kept, settings[GeneScoreOptions], job.executor)
@@ -46,15 +45,6 @@ def gene_scores(settings: Settings) -> xr.Dataset:
         store = job.folder.location / STORE
     stored = xr.open_zarr(store.fs.get_mapper(store.url), consolidated=True)
     return labels.assign(score=stored["score"].variable)
-
-
-def require_own_folder(job: Job) -> None:
-    """Refuse to replace the record, and the report, of a fit or a scan."""
-    if job.folder and {"null.json", "results.tsv"}.intersection(job.folder.location.names()):
-        raise InputError(
-            f"{job.folder.location} holds a null model or a scan, whose run.json would be "
-            "replaced. Choose another output folder."
-        )
 
 
 def load_candidates(job: Job) -> VariantSets:

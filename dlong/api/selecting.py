@@ -6,7 +6,7 @@ import xarray as xr
 
 from dlong.api.fitting import load_cohorts
 from dlong.api.job import Job, open_job
-from dlong.api.scoring import load_candidates, require_own_folder
+from dlong.api.scoring import load_candidates
 from dlong.api.verb import verb
 from dlong.core.cohort import Cohort
 from dlong.core.errors import InputError
@@ -39,8 +39,8 @@ def select(settings: Settings) -> xr.Dataset:
     """
     options = settings[SelectionOptions]
     with open_job(settings, SELECTION_FILES) as job, one_thread():
-        require_own_folder(job)
-        cohorts = [_unrelated(job, cohort) for cohort in load_cohorts(job)]
+        given = load_cohorts(job)
+        cohorts = [_unrelated(job, cohort) for cohort in given]
         sets = load_candidates(job)
         selections = [_select(job, cohort, sets) for cohort in cohorts]
         if options.kinship is None:
@@ -52,7 +52,8 @@ def select(settings: Settings) -> xr.Dataset:
             with job.publish(SELECTION_FILES) as staging:
                 write_table(table, staging / "selection.tsv")
                 if options.report:
-                    (staging / "report.html").write_text(_report(job, selections), encoding="utf-8")
+                    page = _report(job, selections, {*given, *cohorts})
+                    (staging / "report.html").write_text(page, encoding="utf-8")
     return to_dataset(table).assign_attrs(traits=job.record["traits"])
 
 
@@ -83,12 +84,12 @@ def _select(job: Job, cohort: Cohort, sets: VariantSets) -> TraitSelection:
     )
 
 
-def _report(job: Job, selections: list[TraitSelection]) -> str:
+def _report(job: Job, selections: list[TraitSelection], cohorts: set[Cohort]) -> str:
     # matplotlib takes half a second to import.
     from dlong.report.selection_page import selection_report
 
     with job.stage("Drawing the report"):
-        return selection_report(selections, job.account, job.settings[SelectionOptions].min_cell)
+        return selection_report(selections, cohorts, job.account, job.settings[SelectionOptions])
 
 
 @verb(FIT_QIF)

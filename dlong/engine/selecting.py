@@ -32,7 +32,8 @@ COLUMNS = (
 class TraitSelection:
     """One trait's rows of ``selection.tsv``, its entry in ``run.json``, and its SCAD path.
 
-    `path_rows` gives the row of `table` for each column of the path.
+    `path_rows` gives the row of `table` for each column of the path. `smallest_group` gives, for
+    each row, the fewest people that a gene's estimate rests on: infinite for any other row.
     """
 
     trait: str
@@ -40,6 +41,7 @@ class TraitSelection:
     summary: dict[str, Any]
     path: Path
     path_rows: np.ndarray
+    smallest_group: np.ndarray
 
 
 def select_for_trait(
@@ -70,8 +72,22 @@ def select_for_trait(
         account.warn(f"Some half-samples of {cohort.trait} kept killing workers, and are left out.")
     _explain(table, shortlist, summary, account)
     penalized = rows[shortlist.procedure.n_free(shortlist.design) :]
-    table = table[list(COLUMNS)]
-    return TraitSelection(cohort.trait, table, summary, shortlist.selection.path, penalized)
+    table, smallest = table[list(COLUMNS)], np.full(len(table), np.inf)
+    smallest[rows[len(cohort.terms) :]] = _smallest_groups(shortlist.design)
+    path = shortlist.selection.path
+    return TraitSelection(cohort.trait, table, summary, path, penalized, smallest)
+
+
+def _smallest_groups(design: Design) -> np.ndarray:
+    """Split the people at each gene's mean score, and by any outcome; count the smallest part.
+
+    Those above the mean of a rare gene are its carriers.
+    """
+    is_high, outcomes = design.Z > 0, [np.ones(design.n_people, bool)]
+    if design.binomial:
+        outcomes = [design.person_sums(y) > 0 for y in (design.y, 1 - design.y)]
+    highs = [(is_high[people].sum(axis=0), people.sum()) for people in outcomes]
+    return np.min([np.minimum(high, total - high) for high, total in highs], axis=0)
 
 
 def _candidates(cohort: Cohort, genes: StoredGenes) -> pd.DataFrame:

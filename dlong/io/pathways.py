@@ -1,5 +1,6 @@
 """Limit the sets to a pathway: a list of genes, or an entry of a GMT file."""
 
+import csv
 import re
 from difflib import get_close_matches
 
@@ -12,7 +13,7 @@ from dlong.io.tables import source_name
 from dlong.io.words import numbered_lines
 from dlong.options.base import Source
 
-HEADERS = frozenset(("gene", "genes", "symbol", "gene_id", "gene_name", "gene_symbol", "name"))
+HEADERS = ("gene", "genes", "symbol", "gene_symbol", "gene_name", "gene_id", "name")
 SHOWN = 5
 
 
@@ -44,19 +45,30 @@ def limit_to_pathway(
 
 
 def read_pathway(source: Source, entry: str | None = None) -> list[str]:
-    """Return the genes of a GMT entry, or of a list. Of a table, that is the first column."""
+    """Return the genes of a GMT entry, or of a list or table."""
     name = source_name(source)
     lines = [(number, line) for number, line in numbered_lines(source) if line[0] != "#"]
     if entry is not None or re.search(r"\.gmt(\.\w+)?$", name, re.IGNORECASE):
         genes = _gmt_entry(lines, entry, name)
     else:
-        texts = [line.partition("\t")[0] if len(lines) > 1 else line for _, line in lines]
-        genes = re.findall(r'[^\s,;"]+', " ".join(texts))
-        if genes and genes[0].casefold() in HEADERS:
-            genes = genes[1:]
+        genes = _listed([line for _, line in lines])
     if not genes:
         raise InputError(f"{name} lists no gene.")
     return genes
+
+
+def _listed(lines: list[str]) -> list[str]:
+    """Read the column headed as genes, or else the first before a tab, or else every word."""
+    if len(lines) > 1:
+        separator = next((mark for mark in "\t,;" if mark in lines[0]), " ")
+        header, *rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        names = [name.strip().casefold().replace(" ", "_") for name in header]
+        if columns := [names.index(name) for name in HEADERS if name in names]:
+            lines = [row[columns[0]] for row in rows if len(row) > columns[0]]
+        else:
+            lines = [line.partition("\t")[0] for line in lines]
+    genes = re.findall(r'[^\s,;"]+', " ".join(lines))
+    return genes[1:] if genes and genes[0].casefold() in HEADERS else genes
 
 
 def _gmt_entry(lines: list[tuple[int, str]], entry: str | None, name: str) -> list[str]:

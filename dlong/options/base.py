@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass, field, fields
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -51,6 +52,11 @@ class Options:
     def to_json(self) -> dict[str, Any]:
         shown = (declared.name for declared in fields(self) if not declared.metadata["secret"])
         return {name: _describe(getattr(self, name)) for name in shown}
+
+
+def option_of(group: type[Options], name: str) -> Any:
+    """Take one option from a group whose others would have no effect."""
+    return copy(group.__dataclass_fields__[name])
 
 
 def _describe(value: Any) -> Any:

@@ -96,7 +96,7 @@ QC = Command(
     "qc",
     "qc",
     "filter people and variants, and find principal components and relatives",
-    (OutputOptions, GenotypeOptions, QcOptions, ReportOptions, ClusterOptions),
+    (OutputOptions, GenotypeOptions, QcOptions, ClusterOptions),
     positional=("geno", "out"),
     required=("geno",),
 )

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from dlong.core.errors import InputError
-from dlong.options.base import Options, flag, option
+from dlong.options.base import Options, flag, option, option_of
+from dlong.options.report import ReportOptions
 
 RANGES = {
     "sample_call_rate": (0, 1),
@@ -32,8 +33,11 @@ class QcOptions(Options):
     pc_maf: float = option(0.01, "least minor allele frequency for components and kinship")
     ld_r2: float = option(0.2, "prune their variants to a squared correlation of at most this")
     relatives: bool = option(True, "write a kinship table and an unrelated subset")
+    report: bool = option_of(ReportOptions, "report")
+    min_cell: int = option_of(ReportOptions, "min_cell")
 
     def validate(self) -> None:
+        ReportOptions(min_cell=self.min_cell)
         for name, (low, high) in RANGES.items():
             if not low <= (value := getattr(self, name)) <= high:
                 raise InputError(f"{flag(name)} must be from {low:g} to {high:g}, not {value:g}.")

@@ -1,11 +1,10 @@
 """Options of gene selection, and of the gene scores that it works on."""
 
-from copy import copy
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from dlong.core.errors import InputError
-from dlong.options.base import Options, Source, option
+from dlong.options.base import Options, Source, option, option_of
 from dlong.options.model import ModelOptions
 from dlong.options.report import ReportOptions
 from dlong.options.scan import ScanOptions
@@ -16,11 +15,6 @@ DEFAULT_SUBSAMPLES, MAX_SUBSAMPLES = 50, 1000
 MOST_VISITS_FOR_SUBSAMPLES = 100_000
 
 
-def _as_in(group: type[Options], name: str) -> Any:
-    """Take one option of `run`, from a group whose others would have no effect here."""
-    return copy(group.__dataclass_fields__[name])
-
-
 @dataclass(frozen=True, kw_only=True)
 class GeneScoreOptions(Options):
     """Gene scores."""
@@ -29,9 +23,9 @@ class GeneScoreOptions(Options):
         None, "use only these genes: a list, or a GMT file", metavar="FILE"
     )
     pathway_name: str | None = option(None, "the entry of the GMT file", metavar="NAME")
-    min_mac: float = _as_in(ScanOptions, "min_mac")
+    min_mac: float = option_of(ScanOptions, "min_mac")
     max_maf: float = option(0.5, "inclusive limit on a variant's minor allele frequency")
-    min_call_rate: float = _as_in(ScanOptions, "min_call_rate")
+    min_call_rate: float = option_of(ScanOptions, "min_call_rate")
 
     def validate(self) -> None:
         if self.pathway_name is not None and self.pathway is None:
@@ -43,7 +37,7 @@ class GeneScoreOptions(Options):
 class QifOptions(Options):
     """The marginal model."""
 
-    family: Literal["gaussian", "binomial"] = _as_in(ModelOptions, "family")
+    family: Literal["gaussian", "binomial"] = option_of(ModelOptions, "family")
     correlation: Literal["ar1", "exchangeable", "independence", "fitted"] = option(
         "ar1", "working correlation of a person's visits; fitted suits irregular ones"
     )
@@ -71,12 +65,12 @@ class SelectionOptions(QifOptions):
     kinship: Source = option(
         None, "related pairs: a largest unrelated subset is analysed", metavar="FILE"
     )
-    kinship_scale: Literal["auto", "kinship", "relationship"] = _as_in(
+    kinship_scale: Literal["auto", "kinship", "relationship"] = option_of(
         ModelOptions, "kinship_scale"
     )
-    kinship_min: float | None = _as_in(ModelOptions, "kinship_min")
-    report: bool = _as_in(ReportOptions, "report")
-    min_cell: int = _as_in(ReportOptions, "min_cell")
+    kinship_min: float | None = option_of(ModelOptions, "kinship_min")
+    report: bool = option_of(ReportOptions, "report")
+    min_cell: int = option_of(ReportOptions, "min_cell")
 
     @property
     def ranks(self) -> bool:

@@ -18,7 +18,7 @@ TESTS_IN_A_TASK = 2000
 def require_sgkit() -> None:
     if importlib.util.find_spec("sgkit") is None:
         raise InputError(
-            "dlong qc needs sgkit: pip install 'dlong[sgkit]'. sgkit holds dask and zarr at older "
+            "dlong qc needs sgkit: pip install 'sgkit>=0.10'. It holds dask and zarr at older "
             "versions, so use an environment of its own if your cluster needs newer ones."
         )
 

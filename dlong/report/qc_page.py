@@ -16,8 +16,8 @@ BINS = 30
 LOWEST_P = 1e-15
 
 
-def qc_page(quality: Quality, options: QcOptions, account: Account, min_cell: int) -> str:
-    samples, variants = quality.samples, quality.variants
+def qc_page(quality: Quality, options: QcOptions, account: Account) -> str:
+    samples, variants, min_cell = quality.samples, quality.variants, options.min_cell
     rule = CountRule.for_account(account, min_cell, [len(samples)])
     n_people, n_variants = ((table["status"] == KEPT).sum() for table in (samples, variants))
     headline = [

@@ -1,6 +1,7 @@
 """The report of `dlong select`. It shows no standard error of a selected model: none is a test."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, ScalarFormatter
 
 from dlong.core.account import Account
+from dlong.core.cohort import Cohort
 from dlong.engine.selecting import TraitSelection
+from dlong.options.selection import SelectionOptions
 from dlong.report import figures, html
 from dlong.report.formats import MISSING, number_text
+from dlong.report.model_section import terms_of_few_people
 from dlong.report.small_cells import CountRule
 
 MOST_LABELS, MOST_RUNNERS_UP = 12, 15
+WITHHELD = "withheld"
 COLOURS = (figures.BLUE, figures.ORANGE, figures.GREEN, "#a0459c", "#9a7500", figures.INK)
 UNITS = {
     "log_odds": "log odds",
@@ -29,11 +34,20 @@ NOTES = {
 }
 
 
-def selection_report(selections: Sequence[TraitSelection], account: Account, min_cell: int) -> str:
+def selection_report(
+    selections: Sequence[TraitSelection],
+    cohorts: Collection[Cohort],
+    account: Account,
+    options: SelectionOptions,
+) -> str:
+    """Return the page. `cohorts` are those read and those analysed: notes name terms of both."""
     totals = [each.summary[name] for each in selections for name in ("n_people", "n_obs")]
-    rule = CountRule.for_account(account, min_cell, totals)
+    rule = CountRule.for_account(account, options.min_cell, totals)
+    is_binary = options.family == "binomial"
+    small = (terms_of_few_people(cohort, options.min_cell, is_binary) for cohort in cohorts)
+    rule = replace(rule, small_terms=frozenset().union(*small))
     sections: list[html.Section] = []
-    for selection in selections:
+    for selection in (_mark_withheld(each, rule) for each in selections):
         suffix = f": {selection.trait}" if len(selections) > 1 else ""
         warnings = None if sections else html.warning_list(account, rule)
         sections += [
@@ -43,6 +57,15 @@ def selection_report(selections: Sequence[TraitSelection], account: Account, min
         ]
     title = f"Gene selection for {', '.join(each.trait for each in selections)}"
     return html.page(title, [*sections, html.account_section(account, rule)])
+
+
+def _mark_withheld(selection: TraitSelection, rule: CountRule) -> TraitSelection:
+    """Add the column ``withheld``, for the terms whose estimate is a mean of a few people."""
+    table = selection.table
+    is_small = table["term"].isin(rule.small_terms) & (table["kind"] == "covariate")
+    if rule.min_cell:
+        is_small |= selection.smallest_group <= rule.min_cell
+    return replace(selection, table=table.assign(withheld=is_small))
 
 
 def _outcome(selection: TraitSelection, rule: CountRule) -> list[object]:
@@ -67,6 +90,14 @@ def _outcome(selection: TraitSelection, rule: CountRule) -> list[object]:
             "large, and no p-value follows from them. To test a gene, use dlong run.",
         ),
     ]
+    if selection.table["withheld"].any():
+        body.append(
+            html.remark(
+                f"Estimates that rest on a group of {rule.min_cell} people or fewer are withheld "
+                "from the tables and the path, as are the names of such covariate levels "
+                "(--min-cell). selection.tsv has them."
+            )
+        )
     if summary["subsamples"]:
         body.append(
             html.remark(
@@ -100,7 +131,11 @@ def _gene_table(genes: pd.DataFrame, rule: CountRule) -> html.Html:
 
 
 def _estimate(row: Any) -> str:
-    return number_text(row.estimate) if row.selected else MISSING
+    return _number(row, row.estimate) if row.selected else MISSING
+
+
+def _number(row: Any, value: float) -> str:
+    return WITHHELD if row.withheld and not np.isnan(value) else number_text(value)
 
 
 def _path(selection: TraitSelection) -> list[object]:
@@ -120,13 +155,15 @@ def _path(selection: TraitSelection) -> list[object]:
             f" Screening kept {summary['n_genes_fitted']} genes for the path and the half-samples;"
             f" the criterion counts all {summary['n_genes']:,}."
         )
-    return [html.figure(path_figure(selection), caption), html.remark(settings)]
+    return [html.figure(_path_figure(selection), caption), html.remark(settings)]
 
 
-def path_figure(selection: TraitSelection) -> Figure:
+def _path_figure(selection: TraitSelection) -> Figure:
     path, terms = selection.path, selection.table.iloc[selection.path_rows]
+    is_shown = ~terms["withheld"].to_numpy()
+    terms, coefficients = terms[is_shown], path.coefficients[:, is_shown]
     figure, (left, right) = figures.panels(2, width=5.2, height=3.6)
-    left.plot(path.penalty, path.coefficients, color=figures.GREY, linewidth=0.6, alpha=0.5)
+    left.plot(path.penalty, coefficients, color=figures.GREY, linewidth=0.6, alpha=0.5)
     strength = -terms["estimate"].abs().to_numpy()
     for rank, column in enumerate(np.argsort(strength)[: terms["selected"].sum()]):
         style: dict[str, Any] = {
@@ -135,7 +172,7 @@ def path_figure(selection: TraitSelection) -> Figure:
         }
         # A label that starts with an underscore would be left out of the legend.
         name = " " + figures.plain(terms["term"].iloc[column]) if rank < MOST_LABELS else None
-        left.plot(path.penalty, path.coefficients[:, column], label=name, **style)
+        left.plot(path.penalty, coefficients[:, column], label=name, **style)
     if terms["selected"].any():
         figures.legend(left)
     right.plot(path.penalty, path.criterion, color=figures.BLUE)
@@ -159,12 +196,13 @@ def _penalty_axis(axes: Axes, best: float) -> None:
 def _comparison(selection: TraitSelection) -> list[object]:
     summary, table = selection.summary, selection.table
     is_shown = (table["selected"] == 1) | (table["kind"] == "covariate") | table["qif_se"].notna()
+    is_shown &= ~(table["withheld"] & (table["kind"] == "covariate"))
     rows = (
         (
             row.term,
             _estimate(row),
-            number_text(row.qif_estimate),
-            number_text(row.qif_se),
+            _number(row, row.qif_estimate),
+            _number(row, row.qif_se),
             NOTES.get(row.qif_status, ""),
         )
         for row in table[is_shown].itertuples()

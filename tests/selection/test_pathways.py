@@ -17,6 +17,10 @@ GMT = "CALCIUM_SIGNALS\thttp://example.org/a b\tA\tB\tC\t\nOTHER\t\tD,1.0\tE,0.5
         '"A";"B";"C"',
         "A\tB\tC\n",
         "symbol\tscore\nA\t1\nB\t2\nC\t3\n",
+        "gene,partner\nA,X\nB,Y\nC,Z\n",
+        '"","Gene Symbol","partner"\n"1","A","X, Y"\n"2","B",\n"3","C","Z"\n',
+        "rank\tgene\n1\tA\n2\tB\n3\tC\n",
+        "gene  partner\nA  X\nB  Y\nC  Z\n",
     ],
 )
 def test_lists_as_people_save_them(tmp_path, text):

@@ -12,7 +12,9 @@ import dlong
 from dlong.cli.main import main
 from dlong.engine import gene_scores
 from dlong.io.results import to_table
+from dlong.report.formats import number_text
 from dlong.selection import screening
+from tests.quality.cohorts import write_bed
 
 COVARIATES = {"(Intercept)": -0.089, "age": 0.978, "sex": 0.059, "smoking": -0.012}
 GENES = {"GENE16": -0.830, "GENE17": -0.567, "GENE20": -0.768, "GENE26": -0.585, "GENE27": 0.430}
@@ -200,11 +202,42 @@ def test_lost_half_samples_do_not_lower_frequencies(select, sabotage):
     assert select(subsamples=2).loc["GENE16", "frequency"] == 1
 
 
-def test_a_scans_folder_is_left_alone(select, tmp_path):
-    (tmp_path / "results.tsv").touch()
+def test_commands_leave_each_others_folders_alone(select, pathway, tmp_path):
+    genes = {"geno": pathway["geno"], "regions": pathway["regions"]}
+    for _ in range(2):
+        select(out=tmp_path / "selected", report=False)
+    dlong.gene_scores(**genes, out=tmp_path / "scores")
+    (tmp_path / "interrupted" / ".dlong-checkpoints").mkdir(parents=True)
+    record = (tmp_path / "selected" / "run.json").read_bytes()
 
-    with pytest.raises(dlong.InputError, match="another output folder"):
-        select(out=tmp_path)
+    with pytest.raises(dlong.InputError, match="output of `dlong select`"):
+        dlong.run(**pathway, trait="y", family="binomial", out=tmp_path / "selected")
+    for folder, owner in {"scores": "gene-scores", "interrupted": "scan"}.items():
+        with pytest.raises(dlong.InputError, match=f"output of `dlong {owner}`"):
+            select(out=tmp_path / folder)
+    assert (tmp_path / "selected" / "run.json").read_bytes() == record
+
+
+@pytest.mark.parametrize("min_cell", [20, 0])
+def test_the_report_withholds_what_rests_on_a_few_people(pathway, tmp_path, min_cell):
+    calls, regions = np.zeros((2, 500), int), pathway["regions"][:2].assign(chrom=1)
+    calls[0, :8] = calls[1, ::2] = 1
+    write_bed(calls, tmp_path / "g.bed")
+    (tmp_path / "g.bim").write_text("".join(f"1 v{at} 0 {at} C A\n" for at in regions["start"]))
+    (tmp_path / "g.fam").write_bytes(pathway["geno"].with_suffix(".fam").read_bytes())
+    pheno = pathway["pheno"].copy()
+    person = pd.factorize(pheno["IID"])[0]
+    pheno["y"] = np.random.default_rng(0).normal(size=len(pheno)) + ([6, 1] @ calls)[person]
+    pheno["site"] = np.where(person >= 498, "ward7", "main")
+    model = {"trait": "y", "covar": "site", "subsamples": 0, "min_cell": min_cell}
+
+    result = dlong.select(tmp_path / "g.bed", pheno, regions, out=tmp_path / "out", **model)
+
+    table, page = to_table(result).set_index("term"), (tmp_path / "out/report.html").read_text()
+    rare, common = (f">{number_text(table.loc[gene, 'estimate'])}<" for gene in regions["gene"])
+    assert chosen(table) == ["GENE01", "GENE02"]
+    assert common in page
+    assert (rare in page) == ("siteward7" in page) == (min_cell == 0)
 
 
 @pytest.mark.parametrize(
