@@ -1,6 +1,6 @@
 """Time `dlong.fit` on a table in memory, for the benchmark cohort in FOLDER.
 
-python -m benchmarks.fit_speed FOLDER [default] [slope] [families] [traits] [large_family]
+python -m benchmarks.fit_speed FOLDER [default] [slope] [binary] [families] [traits] [large_family]
 """
 
 import argparse
@@ -68,6 +68,15 @@ def slope(arguments: argparse.Namespace) -> Iterator[Figure]:
     yield against_plain("Null fit with a slope", usage, arguments.folder)
 
 
+def binary(arguments: argparse.Namespace) -> Iterator[Figure]:
+    visits = table(arguments.folder)
+    visits = visits.assign(y=(visits.y > visits.y.quantile(0.9)).astype(int))
+    dlong.fit(visits[:2000], trait="y", family="binomial", quiet=True)
+    yield against_plain(
+        "Null fit of a binary trait", timed(visits, family="binomial"), arguments.folder
+    )
+
+
 def families(arguments: argparse.Namespace) -> Iterator[Figure]:
     visits = table(arguments.folder)
     usage = timed(visits, kinship=siblings(visits, 3))
@@ -88,5 +97,5 @@ def large_family(arguments: argparse.Namespace) -> Iterator[Figure]:
 
 
 if __name__ == "__main__":
-    cases = default, slope, families, traits, large_family
+    cases = default, slope, binary, families, traits, large_family
     run_cases(__doc__, {case.__name__: case for case in cases})

@@ -17,6 +17,8 @@ EVENING_ROUNDS = 5
 ABSORBED = 1e-8
 # Shares of people with one visit, and of values in one tie, from which that tie is spread out.
 MANY_SINGLE, MASS = 0.4, 0.3
+# A value is wild this many widths of the central 98% beyond it.
+WILD = 3
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
@@ -48,12 +50,19 @@ def normal_response(design: Design, y: np.ndarray) -> np.ndarray:
     """
     ranks = mid_ranks(y)
     spread = _spread_out_limit(design, ranks)
-    ranked = ndtri(ranks if spread is None else spread) * y.std()
+    ranked = ndtri(ranks if spread is None else spread) * _tame_sd(y)
     raw, residual = design.least_squares(y)[1], design.least_squares(ranked)[1]
     explains_more = residual.var() / ranked.var() < raw.var() / y.var() - 1e-12
     if spread is None and not explains_more and _central_range(raw) <= 1.1 * _central_range(y):
         residual = raw
-    return normal(residual) * residual.std()
+    return normal(residual) * _tame_sd(residual)
+
+
+def _tame_sd(x: np.ndarray) -> float:
+    """Return the SD with wild values pulled in. It is the unit of effects, and no test uses it."""
+    low, high = np.quantile(x, [0.01, 0.99])
+    reach = WILD * (high - low)
+    return float(np.clip(x, low - reach, high + reach).std() if reach > 1e-9 * x.std() else x.std())
 
 
 def _spread_out_limit(design: Design, ranks: np.ndarray) -> np.ndarray | None:

@@ -96,3 +96,10 @@ def test_size_of_the_pieces_that_a_reader_yields(piece):
     limited = dict(stream_sets(*arguments, max_entries=len(found[2][0].person) - 1))
     assert limited[2] is None
     assert limited[3] is not None
+
+
+def test_one_wild_value_does_not_inflate_effects(irregular, plain):
+    table = read_tsv(irregular["pheno"])
+    table.loc[5, "y"] = 777.7
+    results = dlong.run(**irregular | {"pheno": table})
+    assert_allclose(results["se_allele"], plain["se_allele"], rtol=0.1)
