@@ -40,12 +40,17 @@ def write_quality(quality: Quality, all_ids: "pd.Series[str]", folder: Path) -> 
             (folder / name).chmod(0o600)
 
     passed = variants[variants["status"] == KEPT]
-    # An ID that is shared would bring back the other variants that have it.
-    is_shared = all_ids.duplicated(keep=False).to_numpy()[passed.index]
-    names = variant_labels(passed.assign(id=np.where(is_shared, "", passed["id"])))
+    names = variant_labels(passed.assign(id=_unique_ids(all_ids)[passed.index]))
     _write_exactly(pd.DataFrame(names), folder / "extract.txt", header=False)
     parts = (variants.iloc[at : at + ROWS_AT_ONCE] for at in range(0, len(variants), ROWS_AT_ONCE))
     write_gzipped_table(parts, folder / "variant_qc.tsv.gz")
+
+
+def _unique_ids(ids: "pd.Series[str]") -> np.ndarray:
+    """Blank each ID that --extract would not read back as that variant alone."""
+    aliases = ids[ids.str.contains(";", regex=False)].str.split(";").explode()
+    is_shared = ids.duplicated(keep=False) | ids.isin(aliases)
+    return np.where(is_shared | ids.str.contains(r'^[#;]|;$|[\s,"]'), "", ids)
 
 
 def _sample_ids(samples: pd.DataFrame) -> pd.DataFrame:

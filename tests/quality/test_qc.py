@@ -97,6 +97,21 @@ def test_run_takes_the_files_as_they_are(planted):
     assert set(null["beta"]) == {"(Intercept)", "time", *(f"PC{k}" for k in range(1, 11))}
 
 
+def test_the_extract_list_brings_back_exactly_the_variants_kept(tmp_path):
+    names = ["rs1;rs2", "rs1", "#3", "4,5", 'a"b', "rs6;rs7"]
+    calls = np.tile([0, 0, 1], (len(names), 3))
+    calls[0, 3:] = 0
+    cohorts.write_bed(calls, tmp_path / "g.bed")
+    lines = (f"1 {name} 0 {at} C A\n" for at, name in enumerate(names, 1))
+    (tmp_path / "g.bim").write_text("".join(lines))
+    (tmp_path / "g.fam").write_text("".join(f"P{i} P{i} 0 0 1 -9\n" for i in range(9)))
+    dlong.qc(tmp_path / "g.bed", tmp_path / "qc", mac=2, report=False, quiet=True)
+
+    again = dlong.qc(tmp_path / "g.bed", extract=tmp_path / "qc" / "extract.txt", quiet=True)
+
+    assert list(again["variant_id"].values) == names[1:]
+
+
 def test_personal_files_are_private_and_the_report_hides_small_counts(planted):
     folder, _ = planted
     assert not (folder / "qc" / "covariates.txt").stat().st_mode & 0o077
