@@ -41,7 +41,10 @@ def scan_report(
     totals = [number for null in nulls for number in _totals(null).values()]
     notes = [note for null in nulls for note in null.notes]
     rule = CountRule.for_account(account, options.min_cell, totals, notes)
-    small = (terms_of_few_people(null.cohort, options.min_cell) for null in nulls)
+    small = (
+        terms_of_few_people(null.cohort, options.min_cell, null.family == "binomial")
+        for null in nulls
+    )
     rule = replace(rule, small_terms=frozenset().union(*small))
     plotted = _strongest_traits(traits)
     looks = _closer_looks(plotted)
