@@ -101,7 +101,9 @@ def read_results(folder: Location) -> xr.Dataset:
         raise InputError(f"{store} has format {version}, from a later dlong. Upgrade dlong.")
     if results.attrs.pop("checksum", None) != _checksum(results):
         raise damaged
-    return results[results.attrs["columns"]]
+    # zarr 3 gives text another dtype than a scan does.
+    text = {name: each.astype(object) for name, each in results.items() if each.dtype.kind in "TU"}
+    return results.assign(text)[results.attrs["columns"]]
 
 
 def _checksum(results: xr.Dataset) -> str:
