@@ -79,10 +79,16 @@ def growth(arguments):
     yield ratio("Ten times the people: `run`", study.run(*RARE), few_people.run(*RARE), 12)
     many, few = (Study.sized(arguments.folder, genes=genes).scan(*RARE) for genes in (1000, 100))
     yield ratio("Ten times the genes: `scan`", many, few, 12)
-    memory = f"{many.gigabytes:.2f} GB against {few.gigabytes:.2f} GB"
-    yield Figure(
-        "Ten times the genes: memory", memory, "flat", many.gigabytes < 1.2 * few.gigabytes
-    )
+    yield Figure("Their memory", f"{many.gigabytes:.2f} GB against {few.gigabytes:.2f} GB")
+    # More genes also bring a larger largest gene, whose matrix sets the peak.
+    exome = Study.sized(arguments.folder, genes=1000)
+    regions = pd.read_csv(exome.regions[1], sep="\t")
+    largest = regions.loc[(regions["end"] - regions["start"]).nlargest(100).index]
+    write_table(largest, path := exome.folder / "largest.tsv")
+    fewer = exome.scan(*RARE, "--regions", path, repeats=1)
+    memory = f"{many.gigabytes:.2f} GB against {fewer.gigabytes:.2f} GB"
+    work = "Memory for 1,000 genes, against their largest 100 alone"
+    yield Figure(work, memory, "flat", many.gigabytes < 1.2 * fewer.gigabytes)
     rng, ids = np.random.default_rng(2), np.char.mod("P%d", np.arange(10_000))
     counts = {"ten": np.full(len(ids), 10), "hundred": np.full(len(ids), 100)}
     counts["one_long"] = np.append(5000, counts["ten"][1:])

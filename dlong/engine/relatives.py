@@ -22,7 +22,7 @@ LOCUS_BASES = 1_000_000
 # The look reads for a small share of the time that the whole scan will.
 READING_SHARE, LEAST_SECONDS, MOST_SECONDS = 0.05, 0.1, 5.0
 STRETCH_SECONDS = 0.005
-MOST_VARIANTS, MOST_ENTRIES = 50_000, 10_000_000
+MOST_VARIANTS, ENTRIES_A_SAMPLE, LEAST_ENTRIES = 50_000, 30, 1_000_000
 LEAST_RELATED_SHARE = 0.01
 REMEDY = "The model takes them as unrelated, which makes p-values too small. Give --kinship."
 
@@ -82,7 +82,8 @@ def _sample_of_variants(genotypes: Genotypes) -> np.ndarray:
         return rows[:: len(rows) // MOST_VARIANTS + 1]
     rows = rows[(entries[rows] >= 2) & (entries[rows] <= 3 * RARE_MAF * len(genotypes.samples))]
     rows = rows[np.argsort(-entries[rows], kind="stable")[:MOST_VARIANTS]]
-    return np.sort(rows[np.cumsum(entries[rows]) <= MOST_ENTRIES])
+    most_entries = max(LEAST_ENTRIES, ENTRIES_A_SAMPLE * len(genotypes.samples))
+    return np.sort(rows[np.cumsum(entries[rows]) <= most_entries])
 
 
 def _share_with_relative(

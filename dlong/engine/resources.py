@@ -1,6 +1,8 @@
 """The cores and memory that this process may use, and one BLAS thread for each task."""
 
+import ctypes
 import os
+import platform
 import resource
 import threading
 from collections.abc import Iterator
@@ -51,6 +53,18 @@ def cgroup_memory_limits(root: Path) -> Iterator[int]:
         for folder in (group, *group.parents):
             with suppress(OSError, ValueError):
                 yield int((root / "sys/fs/cgroup" / controllers / folder / name).read_text())
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """Give glibc's allocator the thresholds that it would reach by itself.
+
+    Dask's nanny fixes them so low that every array is mapped afresh, which slows a scan by half.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 64 << 20)
 
 
 @cache

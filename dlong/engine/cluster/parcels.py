@@ -11,7 +11,7 @@ import cloudpickle
 from distributed import Future
 
 from dlong.core.errors import InputError
-from dlong.engine.resources import one_blas_thread
+from dlong.engine.resources import one_blas_thread, reuse_freed_memory
 
 # Batches shrink by a third or more. Large parcels hold floating-point numbers, which do not.
 COMPRESS_BELOW = 2**16
@@ -68,6 +68,7 @@ def run_task(item: Parcel, function: Parcel, shared: Parcel) -> Parcel:
 
     Dask logs a raised error on the worker, and the client hangs if its traceback fails to pickle.
     """
+    reuse_freed_memory()
     try:
         with one_blas_thread():
             return Parcel((function.open()(shared.open(), item.open()), None))
