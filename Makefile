@@ -21,7 +21,8 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# REGENIE=/path/to/regenie adds the comparison with it. A miss fails, after the rest have run.
+# REGENIE=/path/to/regenie adds the comparison with it, which needs plink2.
+# A miss fails, after the rest have run.
 bench: .venv/installed
 	@missed=0; run() { echo; echo "$$*"; $(BIN)/python -m "$$@" || missed=1; }; \
 	run benchmarks.scan_speed $(COHORTS); \
@@ -35,9 +36,11 @@ bench: .venv/installed
 	$(if $(REGENIE),run benchmarks.regenie $(COHORTS) --regenie $(REGENIE);) \
 	exit $$missed
 
+# Each study runs at the size that docs/validation.md reports.
 validate: .venv/installed
 	@missed=0; for study in $(STUDIES); do \
-	    echo; echo $$study; $(BIN)/python -m validation.$$study || missed=1; \
+	    case $$study in quantitative | gene_by_time) size='--sets 200000' ;; *) size= ;; esac; \
+	    echo; echo $$study; $(BIN)/python -m validation.$$study $$size || missed=1; \
 	done; exit $$missed
 
 clean:

@@ -137,7 +137,7 @@ RUN = Command(
 MERGE = Command(
     "merge",
     "merge",
-    "join the results of several scans, such as a job array's",
+    "join several scans, such as a job array's; with --null, also write the report",
     (OutputOptions, MergeOptions, SavedNullOptions, ReportOptions, ClusterOptions),
     positional=("folders", "out"),
     required=("folders",),

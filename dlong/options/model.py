@@ -16,21 +16,23 @@ class ModelOptions(Options):
     """The null model."""
 
     transform: Literal["rank", "none"] = option(
-        "rank", "rank keeps p-values honest on skewed traits; none tests the raw trait"
+        "rank", "transform of the trait (rank keeps p-values honest on skewed ones)"
     )
     method: Literal["reml", "ml"] = option("reml", "how the variance components are estimated")
     covariance: Covariance = option(
-        "intercept+serial", "what makes a person's visits alike; auto fits each and chooses"
+        "intercept+serial", "what makes a person's visits alike (auto fits each and chooses)"
     )
     criterion: Literal["bic", "aic"] = option("bic", "how --covariance auto chooses")
     family: Literal["gaussian", "binomial"] = option(
-        "gaussian", "binomial for a trait with two values"
+        "gaussian", "kind of trait (binomial if it has two values)"
     )
     kinship: Source | None = option(None, "related pairs, or a relationship matrix", metavar="FILE")
     kinship_scale: Literal["auto", "kinship", "relationship"] = option(
         "auto", "whether parent and child have 0.25 (kinship) or 0.5 (relationship)"
     )
-    kinship_min: float | None = option(None, "ignore pairs whose kinship coefficient is below this")
+    kinship_min: float | None = option(
+        None, "ignore pairs whose kinship coefficient is below this (default: 0.025)"
+    )
     pred: Source | None = option(
         None, "REGENIE's leave-one-chromosome-out predictions", metavar="FILE"
     )

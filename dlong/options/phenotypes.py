@@ -63,7 +63,7 @@ class PhenotypeOptions(Options):
         None, "dmy, mdy, ymd, or excel for serial numbers (default: what the dates prove)"
     )
     decimal: Literal["point", "comma"] | None = option(
-        None, "the decimal mark (default: what the numbers prove)"
+        None, "the decimal mark, where the numbers do not prove it"
     )
     exam: str | None = option(
         None, "column of each visit's number in a planned schedule", metavar="COLUMN"

@@ -16,7 +16,7 @@ class SuiteOptions(Options):
     """Tests."""
 
     tests: tuple[Test, ...] = option(
-        BASIC_TESTS, "naming none of lskat, lbt and omnibus adds the others to all three"
+        BASIC_TESTS, "tests to run; the default three stay unless you name some of them"
     )
 
     @property
@@ -41,7 +41,7 @@ class ScanOptions(Options):
         (), "inclusive limits on the minor allele frequency, a row for each (default: 0.01,0.5)"
     )
     aaf_bins: tuple[str, ...] = option(
-        (), "as REGENIE's: limits, or all, and a further row for singletons"
+        (), "REGENIE's form of --max-maf: frequencies or 'all', plus a row for singletons"
     )
     min_mac: float = option(1, "least minor allele count of a variant")
     min_call_rate: float = option(0, "least share of the analysed people with a call")
@@ -95,5 +95,5 @@ class SavedNullOptions(Options):
     """The fitted model."""
 
     null: tuple[Source, ...] = option(
-        (), "output folders of `dlong fit`", metavar="FOLDER", many=True
+        (), "output folders of `dlong fit` or `dlong run`", metavar="FOLDER", many=True
     )

@@ -39,10 +39,10 @@ class QifOptions(Options):
 
     family: Literal["gaussian", "binomial"] = option_of(ModelOptions, "family")
     correlation: Literal["ar1", "exchangeable", "independence", "fitted"] = option(
-        "ar1", "working correlation of a person's visits; fitted suits irregular ones"
+        "ar1", "working correlation of a person's visits (fitted suits irregular ones)"
     )
     qif_weight: Literal["model", "shrunk", "classic"] | None = option(
-        None, "classic is the paper's (default: model with the guards, otherwise shrunk)"
+        None, "weight of the moments (default: model with the guards, otherwise shrunk)"
     )
 
 
@@ -51,11 +51,13 @@ class SelectionOptions(QifOptions):
     """Selection."""
 
     gamma: str = option(
-        "auto", "0 is the paper's BIQIF; auto is 0.5, or 1 beyond 200 genes", metavar="NUMBER"
+        "auto",
+        "the price of a gene: 0 is the pQIF paper's BIQIF; auto is 0.5, or 1 beyond 200 genes",
+        metavar="NUMBER",
     )
     guards: bool = option(True, "keep a few extreme carriers from getting a gene selected")
     transform: Literal["rank", "none"] | None = option(
-        None, "for a quantitative trait (default: rank with the guards, otherwise none)"
+        None, "transform of a quantitative trait (default: rank with the guards, otherwise none)"
     )
     penalize_covariates: bool = option(False, "select among the covariates too, as the paper does")
     subsamples: int | None = option(

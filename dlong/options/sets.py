@@ -29,7 +29,7 @@ class SetOptions(Options):
         None, "table of gene, chrom, start, end; or BED, GTF, GFF3, PLINK glist", metavar="FILE"
     )
     regions_format: Literal["auto", "table", "bed", "gtf", "gff3", "glist"] = option(
-        "auto", "format of --regions; auto goes by the file's name"
+        "auto", "format of --regions (auto goes by the file's name)"
     )
     flank: int = option(0, "bases added to both ends of each region", metavar="BP")
     gene_type: tuple[str, ...] = option((), "keep genes of these types, such as protein_coding")
@@ -44,13 +44,15 @@ class SetOptions(Options):
         None, "frequencies that replace the cohort's in the frequency limits", metavar="FILE"
     )
     group_file: Source = option(None, "SAIGE's group file, old or new", metavar="FILE")
-    masks: tuple[str, ...] = option((), "masks as SAIGE spells them: lof,missense:lof is two")
+    masks: tuple[str, ...] = option(
+        (), "masks, parted by commas, of categories joined by colons: lof,missense:lof"
+    )
     set_id: Source = option(None, "SKAT's SetID file: set, variant", metavar="FILE")
     gmmat_groups: Source = option(None, "GMMAT's group file", metavar="FILE")
     variant_weights: Source = option(None, "lines of variant, weight", metavar="FILE")
     multiply_weights: bool = option(False, "given weights multiply --weights, not replace them")
     swapped_indels: Literal["auto", "match", "skip"] = option(
-        "auto", "listed indels whose alleles the genotypes have the other way round"
+        "auto", "what to do with listed indels whose alleles are swapped in the genotypes"
     )
     chrom: tuple[str, ...] = option((), "test only the sets on these chromosomes")
 
