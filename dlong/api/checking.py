@@ -44,7 +44,7 @@ class Check:
         )
         lines.append(
             f"Expected memory: about {cost.driver_bytes / 1e9:.1f} GB, and up to "
-            f"{cost.task_bytes / 1e9:.2f} GB more for each core."
+            f"{max(cost.task_bytes / 1e9, 0.1):.1f} GB more for each core."
         )
         return "\n".join(lines)
 
@@ -61,12 +61,12 @@ def check(settings: Settings) -> Check:
     model, scan = settings[ModelOptions], settings[ScanOptions]
     with open_job(settings) as job:
         cohorts, sets, genotypes = load_cohorts(job), load_sets(job), job.genotypes
+        analyses = []
         for cohort in cohorts:
             (check_values if model.family == "gaussian" else case_status)(cohort)
-            model_inputs(job, cohort)
+            analyses.append((cohort, model_inputs(job, cohort).get("kinship")))
         find_variants(scan.condition, genotypes.variants, "--condition")
-        if model.kinship is None:
-            warn_of_relatives(cohorts, genotypes, job.executor, job.account)
+        warn_of_relatives(analyses, genotypes, job.executor, job.account)
         tests = settings[SuiteOptions].all_tests
         cost = expected_cost(cohorts, sets, genotypes, model, scan, tests, job.executor.slots)
         return Check(job.account, cost)

@@ -75,8 +75,8 @@ def _scan(
     identities = {model.trait: model.identity for model in models}
     inputs = list(identities.items()), options, sorted(tests), genotypes.identity, sets
     checkpoints = job.folder.checkpoints(digest(__version__, *inputs)) if job.folder else None
-    unrelated = [model.cohort for model in models if model.kinship is None]
-    warn_of_relatives(unrelated, genotypes, executor, job.account)
+    analyses = [(model.cohort, model.kinship) for model in models]
+    warn_of_relatives(analyses, genotypes, executor, job.account)
     outcome = scan_sets(context, sets, genotypes, executor, checkpoints)
     table = result_table(outcome, models, sets, context)
     mark_time_hits(table)

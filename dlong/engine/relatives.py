@@ -1,6 +1,6 @@
 """Say when a model that assumes unrelated people is given relatives."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ from dlong.association.relatives import has_close_relative
 from dlong.core.account import Account
 from dlong.core.carriers import CarrierReader
 from dlong.core.cohort import Cohort
+from dlong.core.kinship import Kinship
 from dlong.core.minor_alleles import AnalysedPeople
 from dlong.engine.cost import reading_seconds
 from dlong.engine.executor import Executor
@@ -24,13 +25,20 @@ READING_SHARE, LEAST_SECONDS, MOST_SECONDS = 0.05, 0.1, 5.0
 STRETCH_SECONDS = 0.005
 MOST_VARIANTS, ENTRIES_A_SAMPLE, LEAST_ENTRIES = 50_000, 30, 1_000_000
 LEAST_RELATED_SHARE = 0.01
-REMEDY = "The model takes them as unrelated, which makes p-values too small. Give --kinship."
+REMEDY = (
+    "The model takes them as unrelated, which makes p-values too small. "
+    "Give --kinship a file that lists them."
+)
 
 
 def warn_of_relatives(
-    cohorts: Sequence[Cohort], genotypes: Genotypes, executor: Executor, account: Account
+    analyses: Iterable[tuple[Cohort, Kinship | None]],
+    genotypes: Genotypes,
+    executor: Executor,
+    account: Account,
 ) -> None:
-    """Look at the pedigree columns and at shared rare alleles, among all these cohorts' people."""
+    """Look at the pedigree columns and at shared rare alleles, where a model has no related pair."""
+    cohorts = [cohort for cohort, pairs in analyses if pairs is None or not len(pairs.first)]
     if not cohorts:
         return
     samples = genotypes.samples

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import dlong
-from tests.helpers import as_dataset, inputs_of
+from tests.helpers import as_dataset, inputs_of, read_tsv
 
 
 def warnings_for(rng, n_sibling_pairs, structured):
@@ -39,3 +39,10 @@ def test_pedigree_columns_show_relatives_unless_the_model_has_them(reference):
     assert any("pedigree" in warning for warning in warnings)
     modelled = dlong.check(**inputs_of(folder), trait="y", kinship=folder / "kinship.tsv")
     assert not modelled.account.warnings
+
+
+def test_a_kinship_table_without_pairs_does_not_silence_the_warning(reference, caplog):
+    folder = reference / "family"
+    distant = read_tsv(folder / "kinship.tsv").assign(kinship=0.001)
+    dlong.run(**inputs_of(folder), trait="y", kinship=distant)
+    assert "pedigree columns show relatives" in caplog.text
