@@ -43,8 +43,9 @@ def select(settings: Settings) -> xr.Dataset:
         cohorts = [_unrelated(job, cohort) for cohort in given]
         sets = load_candidates(job)
         selections = [_select(job, cohort, sets) for cohort in cohorts]
-        if options.kinship is None:
-            warn_of_relatives(cohorts, job.genotypes, job.executor, job.account)
+        sizes = {cohort.trait: cohort.n_people for cohort in given}
+        unpruned = [(cohort, None) for cohort in cohorts if cohort.n_people == sizes[cohort.trait]]
+        warn_of_relatives(unpruned, job.genotypes, job.executor, job.account)
         table = pd.concat([selection.table for selection in selections], ignore_index=True)
         job.record["traits"] = {selection.trait: selection.summary for selection in selections}
         job.record["complete"] = bool((table["status"] != "failed").all())

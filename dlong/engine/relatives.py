@@ -37,7 +37,7 @@ def warn_of_relatives(
     executor: Executor,
     account: Account,
 ) -> None:
-    """Look at the pedigree columns and at shared rare alleles, where a model has no related pair."""
+    """Look at pedigree columns and shared rare alleles, where a model has no related pair."""
     cohorts = [cohort for cohort, pairs in analyses if pairs is None or not len(pairs.first)]
     if not cohorts:
         return
