@@ -41,7 +41,9 @@ def gene_scores(settings: Settings) -> xr.Dataset:
         with job.publish([STORE]) as staging:
             _to_store(genes, len(sets.masks), staging / STORE)
             labels = _labels(job, genes, samples.iloc[kept])
-            labels.to_zarr(staging / STORE, mode="a", zarr_format=2, consolidated=True)
+            labels.to_zarr(
+                staging / STORE, mode="a", zarr_format=2, consolidated=True, write_empty_chunks=True
+            )
         store = job.folder.location / STORE
     stored = xr.open_zarr(store.fs.get_mapper(store.url), consolidated=True)
     return labels.assign(score=stored["score"].variable)

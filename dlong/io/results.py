@@ -82,7 +82,15 @@ def to_table(results: xr.Dataset) -> pd.DataFrame:
 def write_results(results: xr.Dataset, path: Path) -> None:
     stored = results.assign_attrs(checksum=_checksum(results))
     encoding = {name: {"chunks": (max(len(results[name]), 1),)} for name in results.data_vars}
-    stored.to_zarr(path, mode="w-", zarr_format=2, consolidated=True, encoding=encoding)
+    # zarr 3 would leave out a column of zeros or empty text, which zarr 2 then misreads.
+    stored.to_zarr(
+        path,
+        mode="w-",
+        zarr_format=2,
+        consolidated=True,
+        encoding=encoding,
+        write_empty_chunks=True,
+    )
 
 
 def read_results(folder: Location) -> xr.Dataset:

@@ -110,6 +110,7 @@ def test_nothing_testable_still_gives_tables(irregular, null, tmp_path):
     assert set(read_tsv(tmp_path / "genes.tsv")["status"]) == {"no_variants"}
     assert "counted_allele" in read_tsv(tmp_path / "variants.tsv.gz")
     assert dlong.gene_table(results.isel(row=[])).empty
+    assert all((tmp_path / "results.zarr" / name / "0").exists() for name in results.data_vars)
 
 
 def test_check_counts_losses_and_writes_nothing(irregular, tmp_path, capsys):
