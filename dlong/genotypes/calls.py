@@ -74,7 +74,7 @@ class Calls:
         usual: np.ndarray,
         count: np.ndarray,
     ) -> "Calls":
-        """Build from each entry's number of ALT alleles, as int8 that is negative if missing."""
+        """Build from each entry's number of ALT alleles, as int8 that is not 0 to 2 if missing."""
         pairs = _PAIR_OF_COUNT.take(count.view(np.uint8), mode="clip")
         return cls("", n_samples, offsets, sample, usual, pairs.view(np.int8).reshape(-1, 2))
 
@@ -176,6 +176,34 @@ class Calls:
                 offsets = np.concatenate([[0], np.cumsum(counts[start:stop])])
                 listed = _listed(*where, dose, background, start, stop, offsets[-1])
                 yield Carriers(offsets, *listed, background[start:stop])
+
+
+@dataclass(frozen=True, eq=False)
+class ListedCalls:
+    """Biallelic records of unphased, diploid calls, of which their carriers say everything."""
+
+    listed: Carriers
+    n_samples: int
+
+    def __len__(self) -> int:
+        return self.listed.n_variants
+
+    def between(self, start: int, stop: int) -> "ListedCalls":
+        own, offsets = self.listed, self.listed.offsets[start : stop + 1]
+        entries = slice(offsets[0], offsets[-1])
+        parts = own.sample[entries], own.dose[entries], own.background[start:stop]
+        return ListedCalls(Carriers(offsets - offsets[0], *parts), self.n_samples)
+
+    def carriers(
+        self, record: np.ndarray, allele: np.ndarray, halves: HalfCalls
+    ) -> Iterator[Carriers]:
+        # Each record has one row, so the rows wanted are all the records.
+        yield self.listed
+
+    def calls(self) -> Calls:
+        own = self.listed
+        count, usual = np.fmin(own.dose, 3).astype(np.int8), own.background.view(np.int8) // 2
+        return Calls.of_counts(self.n_samples, own.offsets, own.sample, usual, count)
 
 
 def bounded_spans(counts: np.ndarray) -> Iterator[tuple[int, int]]:

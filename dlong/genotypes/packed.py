@@ -43,21 +43,23 @@ class PackedCalls:
         return packed_carriers(self.packed, self.n_samples)
 
     def calls(self) -> Calls:
-        counts, background = _count(self.packed, self.n_samples)
+        counts, background = count_unusual(self.packed, self.n_samples, True)
         offsets = np.r_[0, np.cumsum(counts)]
         sample, count = np.empty(offsets[-1], np.int32), np.empty(offsets[-1], np.int8)
-        _list(self.packed, self.n_samples, background, COUNT_OF_CODE, sample, count)
+        list_unusual(self.packed, self.n_samples, background, COUNT_OF_CODE, sample, count)
         return Calls.of_counts(
             self.n_samples, offsets, sample, background.view(np.int8) // 2, count
         )
 
 
 def packed_carriers(packed: np.ndarray, n_samples: int) -> Iterator[Carriers]:
-    counts, background = _count(packed, n_samples)
+    counts, background = count_unusual(packed, n_samples, True)
     for start, stop in bounded_spans(counts):
         offsets = np.r_[0, np.cumsum(counts[start:stop])]
         sample, dose = np.empty(offsets[-1], np.int32), np.empty(offsets[-1], np.float32)
-        _list(packed[start:stop], n_samples, background[start:stop], DOSE_OF_CODE, sample, dose)
+        list_unusual(
+            packed[start:stop], n_samples, background[start:stop], DOSE_OF_CODE, sample, dose
+        )
         yield Carriers(offsets, sample, dose, background[start:stop])
 
 
@@ -85,7 +87,10 @@ def _set_codes(
 
 
 @kernel
-def _count(packed: np.ndarray, n_samples: int) -> tuple[np.ndarray, np.ndarray]:
+def count_unusual(
+    packed: np.ndarray, n_samples: int, alt_may_be_usual: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's number of entries in `Carriers`, and its background."""
     counts, background = np.empty(len(packed), np.int64), np.zeros(len(packed), np.uint8)
     n_words = n_samples // 32
     for j in range(len(packed)):
@@ -101,12 +106,13 @@ def _count(packed: np.ndarray, n_samples: int) -> tuple[np.ndarray, np.ndarray]:
             code = (packed[j, i >> 2] >> (2 * (i & 3))) & 3
             hom_ref += code == HOM_REF
             hom_alt += code == HOM_ALT
+        hom_alt *= alt_may_be_usual
         counts[j], background[j] = n_samples - max(hom_ref, hom_alt), 2 * (hom_alt > hom_ref)
     return counts, background
 
 
 @kernel
-def _list(
+def list_unusual(
     packed: np.ndarray,
     n_samples: int,
     background: np.ndarray,

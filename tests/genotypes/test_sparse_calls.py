@@ -9,7 +9,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from dlong.core.errors import InputError
-from dlong.genotypes import bcf, layout, pgen
+from dlong.genotypes import bcf, layout
 from tests.genotypes.files import as_dataset, doses, doses_of, imported, opened, run, write_vcf
 
 N_SAMPLES, N_SITES = 2501, 40
@@ -48,11 +48,9 @@ def expected_doses(vcf):
     )
 
 
-@pytest.mark.parametrize("n_calls", [1, 3 * N_SAMPLES, 10**6])
-def test_a_pgen_of_sparse_and_dense_records(vcf, tmp_path, monkeypatch, n_calls):
+def test_a_pgen_of_sparse_and_dense_records(vcf, tmp_path, monkeypatch):
     run("plink2", "--vcf", vcf, "--make-pgen", "--out", tmp_path / "geno")
-    monkeypatch.setattr(pgen, "PIECE_CALLS", n_calls)
-    monkeypatch.setattr(pgen, "PIECE_ENTRIES", 2000)
+    monkeypatch.setattr("dlong.genotypes.calls.PIECE_ENTRIES", 3000)
     geno, expected = tmp_path / "geno.pgen", expected_doses(vcf)
     assert_array_equal(doses_of(opened(geno), np.arange(1, 40, 3)), expected[1:40:3])
     assert_array_equal(doses(imported(geno, tmp_path / "store")), expected)
