@@ -1,10 +1,12 @@
 """Adjust a job's cohorts and null models for ancestry, relatives and the polygenic background."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -33,8 +35,9 @@ from dlong.core.heredity import (
 from dlong.core.kinds import Kind
 from dlong.core.kinship import Kinship
 from dlong.core.null_model import NullModel
+from dlong.execution.checkpoints import Checkpoints
 from dlong.genotypes.catalog import Genotypes
-from dlong.null.families import related_families
+from dlong.null.families import Families, related_families
 from dlong.null.other_chromosomes import unmixed, with_matrix, without_predictions
 from dlong.options.genotypes import GenotypeOptions
 from dlong.options.model import BackgroundOptions
@@ -64,6 +67,7 @@ class GeneticBackground:
         self.steps = [step for step in self.options.steps if step in {*usable} - {*given}]
         self.has_geno = bool(job.settings[GenotypeOptions].geno)
         self._last_design = np.empty(0), np.empty(0)
+        self._last_people = np.empty(0), np.empty(0)
 
     @cached_property
     def source(self) -> Genotypes | None:
@@ -109,12 +113,21 @@ class GeneticBackground:
         return samples[samples["kept"]].sort_values(["iid", "fid"], kind="stable").index.to_numpy()
 
     @cached_property
+    def checkpoints(self) -> Checkpoints:
+        """For the background, and for all that is adjusted for it."""
+        if self.source is None or not self.steps:
+            return self.job.checkpoints
+        return self.job.checkpoints.about(self.source.identity, self._rows[self._order], self.steps)
+
+    @cached_property
     def found(self) -> Background:
         if self.source is None or not self.steps:
             return Background(0)
         job, samples = self.job, self._rows[self._order]
         with job.stage("Working out the genetic background"), one_blas_thread():
-            found = find_background(self.source, samples, self.steps, job.executor, job.account)
+            found = find_background(
+                self.source, samples, self.steps, job.executor, job.account, self.checkpoints
+            )
         if found.components is not None:
             job.account.count(
                 SECTION, "components of ancestry", Count.things(len(found.components))
@@ -126,9 +139,11 @@ class GeneticBackground:
     def people(self, cohort: Cohort) -> np.ndarray:
         """Return the place of each of a cohort's people among those of `found`."""
         assert self.samples is not None
-        place = np.empty(len(self.samples), np.int64)
-        place[self._order] = np.arange(len(self._order))
-        return place[sample_positions(cohort, self.samples)]
+        if cohort.sample_id is not self._last_people[0]:
+            place = np.empty(len(self.samples), np.int64)
+            place[self._order] = np.arange(len(self._order))
+            self._last_people = cohort.sample_id, place[sample_positions(cohort, self.samples)]
+        return self._last_people[1]
 
     def _components(self, cohort: Cohort) -> Components | None:
         found = self.found.components
@@ -171,9 +186,9 @@ class GeneticBackground:
         """
         adjusted = []
         with one_blas_thread():
-            for model, predictions in zip(models, self._predictions(models), strict=True):
+            for model, predicted in zip(models, self._predictions(models), strict=True):
                 with guard(model.trait):
-                    adjusted.append(_without_predictions(self._with_matrix(model), predictions))
+                    adjusted.append(_without_predictions(self._with_matrix(model), *predicted))
         return adjusted
 
     def _with_matrix(self, model: NullModel) -> NullModel:
@@ -186,22 +201,25 @@ class GeneticBackground:
         adjustment = replace(model.adjustment, explained=explained)
         return replace(model, scores=scores, adjustment=adjustment)
 
-    def _predictions(self, models: Sequence[NullModel]) -> Iterator[Predicted]:
-        """Yield each model's, for the kinds that have any. Models share passes over the calls."""
+    def _predictions(
+        self, models: Sequence[NullModel]
+    ) -> Iterator[tuple[Predicted, Families | None]]:
+        """Yield each model's, and its families. Models share passes over the calls."""
         if (common := self.found.common) is None:
-            yield from ({} for _ in models)
+            yield from (({}, None) for _ in models)
             return
-        wanted = [[kind for kind in model.scores if kind.is_predicted] for model in models]
-        families = (related_families(model.kinship)[0] for model in models)
-        targets = (
-            polygenic_scores.Target(
-                unmixed(model.scores[kind], related), self.people(model.cohort), model.kinship
-            )
-            for model, related, kinds in zip(models, families, wanted, strict=True)
-            for kind in kinds
-        )
-        found = polygenic_scores.predict(common, targets, self.job.executor)
-        yield from ({kind: next(found) for kind in kinds} for kinds in wanted)
+        begun: deque[Families | None] = deque()
+
+        def targets() -> Iterator[polygenic_scores.Target]:
+            for model in models:
+                begun.append(families := related_families(model.kinship)[0])
+                for kind in filter(attrgetter("is_predicted"), model.scores):
+                    scores = unmixed(model.scores[kind], families)
+                    yield polygenic_scores.Target(scores, self.people(model.cohort), model.kinship)
+
+        found = polygenic_scores.predict(common, targets(), self.job.executor, self.checkpoints)
+        for model in models:
+            yield {kind: next(found) for kind in model.scores if kind.is_predicted}, begun.popleft()
 
     def write(self, staging: Path) -> None:
         if {ANCESTRY, RELATIVES} & {*self.found.sources}:
@@ -209,10 +227,12 @@ class GeneticBackground:
             write_background(self.found, self.samples.iloc[self._order], staging / "background")
 
 
-def _without_predictions(model: NullModel, predicted: Predicted) -> NullModel:
+def _without_predictions(
+    model: NullModel, predicted: Predicted, families: Families | None
+) -> NullModel:
     if not predicted:
         return model
-    scores, explained, families = dict(model.scores), {}, related_families(model.kinship)[0]
+    scores, explained = dict(model.scores), {}
     for kind, predictions in predicted.items():
         explained[kind.name] = predictions.explained if predictions else 0.0
         if predictions:

@@ -8,10 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
+from dlong import __version__
 from dlong.core.account import Account
 from dlong.core.errors import InputError
 from dlong.core.variant_sets import VariantSets
 from dlong.execution import open_executor
+from dlong.execution.checkpoints import NOT_KEPT, Checkpoints
 from dlong.execution.executor import Executor
 from dlong.execution.progress import stage
 from dlong.files.locking import full_disk_explained
@@ -34,6 +36,8 @@ logger = logging.getLogger("dlong")
 
 # These add to, or replace, each other's output, and check for themselves that it fits together.
 SHARE_A_FOLDER = frozenset(command.name for command in (FIT, SCAN, RUN, MERGE))
+# Any other command leaves its name among its checkpoints.
+OWNER = "owner"
 
 
 class Job:
@@ -63,6 +67,15 @@ class Job:
     @cached_property
     def executor(self) -> Executor:
         return self._resources.enter_context(open_executor(self.settings[ClusterOptions]))
+
+    @cached_property
+    def checkpoints(self) -> Checkpoints:
+        """Narrow them with `about`. They go when the output is published."""
+        if self.folder is None:
+            return NOT_KEPT
+        if (command := self.settings.command.name) not in SHARE_A_FOLDER:
+            self.folder.checkpoints(OWNER).save(OWNER, command)
+        return self.folder.checkpoints(__version__)
 
     @cached_property
     def genotypes(self) -> Genotypes:
@@ -135,8 +148,11 @@ def _require_own_folder(folder: Location, record: RunRecord | None, command: str
     """Refuse to replace the record and report of another analysis, and orphan its tables."""
     if record is not None:
         earlier = record.command
+    elif (folder / CHECKPOINTS).exists():
+        owners = Checkpoints(folder / CHECKPOINTS, OWNER)
+        earlier = owners.load(OWNER) or (command if owners.has(OWNER) else SCAN.name)
     else:
-        earlier = SCAN.name if (folder / CHECKPOINTS).exists() else command
+        earlier = command
     if earlier != command and not {earlier, command} <= SHARE_A_FOLDER:
         raise InputError(
             f"{folder} holds the output of `dlong {earlier}`, part of which `dlong {command}` "

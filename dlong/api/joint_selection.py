@@ -101,7 +101,12 @@ def _unrelated(job: Job, cohort: Cohort, background: GeneticBackground) -> Cohor
 def _select(job: Job, cohort: Cohort, sets: VariantSets) -> TraitSelection:
     positions = sample_positions(cohort, job.genotypes.samples)
     genes = StoredGenes(
-        sets, job.genotypes, positions, job.settings[GeneScoreOptions], job.executor
+        sets,
+        job.genotypes,
+        positions,
+        job.settings[GeneScoreOptions],
+        job.executor,
+        job.checkpoints,
     )
     return select_for_trait(
         cohort, genes, job.settings[SelectionOptions], job.executor, job.account

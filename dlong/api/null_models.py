@@ -16,13 +16,16 @@ from dlong.api.verb import verb
 from dlong.background.predictions import read_predictions
 from dlong.background.relationships import read_kinship
 from dlong.core.account import Account
+from dlong.core.blas import one_blas_thread
 from dlong.core.cohort import Cohort
 from dlong.core.digests import digest
 from dlong.core.errors import InputError
 from dlong.core.null_model import NullModel
+from dlong.execution.checkpoints import Checkpoints
 from dlong.execution.resources import usable_cores, usable_memory
 from dlong.files.storage import Location
 from dlong.null.models import fit_null
+from dlong.null.time_curve import with_time_curve
 from dlong.options.cluster import ClusterOptions
 from dlong.options.commands import FIT, Settings
 from dlong.options.genotypes import GenotypeOptions
@@ -164,9 +167,25 @@ def _planned_fit(
         kinship = matrix.as_kinship() if "predictions" in inputs else None
     adjusted, inputs = background.with_ancestry(cohort), inputs | {"kinship": kinship}
     adjustment = background.adjustment(cohort, pairs)
+    saved = background.checkpoints.about(identity)
     return lambda: replace(
-        fit_null(adjusted, options, **inputs), identity=identity, adjustment=adjustment
+        _kept_fit(adjusted, options, inputs, saved), identity=identity, adjustment=adjustment
     )
+
+
+def _kept_fit(
+    cohort: Cohort, options: ModelOptions, inputs: dict[str, Any], checkpoints: Checkpoints
+) -> NullModel:
+    """The cohort is the largest part of a model, and is at hand again, so it is not saved."""
+    if saved := checkpoints.load("fit"):
+        with one_blas_thread():
+            curved = with_time_curve(
+                cohort, saved.family == "binomial", options.transform == "rank"
+            )[0]
+        return replace(saved, cohort=curved, kinship=inputs["kinship"])
+    model = fit_null(cohort, options, **inputs)
+    checkpoints.save("fit", replace(model, cohort=None, kinship=None))  # type: ignore[arg-type]
+    return model
 
 
 def given_models(job: Job) -> list[NullModel]:

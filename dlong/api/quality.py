@@ -22,7 +22,9 @@ def qc(settings: Settings) -> xr.Dataset:
     require_sgkit()
     options = settings[QcOptions]
     with open_job(settings, QC_FILES) as job:
-        quality = control_quality(job.genotypes, options, job.executor, job.account)
+        quality = control_quality(
+            job.genotypes, options, job.executor, job.account, job.checkpoints
+        )
         if job.folder is not None:
             with job.publish(QC_FILES) as staging:
                 write_quality(quality, job.genotypes.variants["id"], staging)

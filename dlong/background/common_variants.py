@@ -10,6 +10,7 @@ import pandas as pd
 from dlong.core.carriers import CarrierReader
 from dlong.core.chromosomes import is_autosome
 from dlong.core.jit import count_bits, kernel
+from dlong.execution.checkpoints import NOT_KEPT, Checkpoints
 from dlong.execution.executor import Executor
 from dlong.genotypes.batches import BATCH_BYTES, row_batches
 from dlong.genotypes.catalog import Genotypes
@@ -54,19 +55,27 @@ class TwoBitCalls:
 
     def read(self, batch: int, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Yield the calls of these rows of one batch, in order."""
-        if batch in self._held:
+        # A resumed run has not surveyed the batch, and holds it now.
+        if not self._holds(batch, rows) and len(rows) * -(-self.n_columns // 4) <= self.room:
+            self.hold(batch, rows, list(self.stream(rows)))
+        if self._holds(batch, rows):
             held_rows, packed = self._held[batch]
             yield packed if len(rows) == len(packed) else packed[held_rows.searchsorted(rows)]
-            return
-        for packed in packed_calls(self.reader, rows, self.n_samples):
-            yield self.in_columns(packed)
+        else:
+            yield from self.stream(rows)
+
+    def stream(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        return map(self.in_columns, packed_calls(self.reader, rows, self.n_samples))
+
+    def _holds(self, batch: int, rows: np.ndarray) -> bool:
+        return batch in self._held and bool(np.isin(rows, self._held[batch][0]).all())
 
     def in_columns(self, packed: np.ndarray) -> np.ndarray:
         return take_columns(packed, self.samples) if self._is_compact else packed
 
     def hold(self, batch: int, rows: np.ndarray, pieces: list[np.ndarray]) -> None:
         if (size := sum(piece.nbytes for piece in pieces)) <= self.room:
-            self.room -= size
+            self.room -= size - (self._held[batch][1].nbytes if batch in self._held else 0)
             self._held[batch] = rows, np.concatenate(pieces)
 
 
@@ -115,6 +124,7 @@ def find_common_variants(
     *,
     least_maf: float = COMMON_MAF,
     hold: bool = True,
+    checkpoints: Checkpoints = NOT_KEPT,
 ) -> CommonVariants:
     """Count these rows' calls in these samples, who are the people of all that follows."""
     room = min(MOST_HELD_BYTES, executor.task_memory // 2) if hold else 0
@@ -122,7 +132,8 @@ def find_common_variants(
     if genotypes.entries is not None:
         rows = rows[genotypes.entries[rows] >= least_maf * LEAST_CALL_RATE * len(samples)]
     parts = list(enumerate(row_batches(evenly(rows, MOST_SURVEYED), genotypes)))
-    found = executor.map_all(_survey, (calls, least_maf), parts, "Finding common variants")
+    shared, saved = (calls, least_maf), checkpoints.about("common variants", samples, parts)
+    found = executor.map_all(_survey, shared, parts, "Finding common variants", checkpoints=saved)
     counts = np.concatenate([np.empty((0, 3), np.int64), *found])
     rows = np.concatenate([rows[:0], *(part for _, part in parts)])
     batch = np.repeat(np.arange(len(parts)), [len(part) for _, part in parts])
@@ -152,7 +163,7 @@ def _survey(shared: tuple[TwoBitCalls, float], part: tuple[int, np.ndarray]) -> 
     (calls, least_maf), (batch, rows) = shared, part
     mask = mask_of(calls.columns, calls.n_columns)
     counts, is_common, pieces = [], [], []
-    for packed in calls.read(batch, rows):
+    for packed in calls.stream(rows):
         counts.append(count_doses(packed, mask))
         is_common.append(_is_common(counts[-1], len(calls.samples), least_maf))
         if calls.room >= BATCH_BYTES:

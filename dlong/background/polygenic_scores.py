@@ -23,6 +23,7 @@ from dlong.core.heredity import Predictions
 from dlong.core.jit import kernel, vector_kernel
 from dlong.core.kinship import Kinship
 from dlong.core.null_model import PersonScores
+from dlong.execution.checkpoints import NOT_KEPT, Checkpoints
 from dlong.execution.executor import Executor
 
 MOST_VARIANTS, FEWEST_PEOPLE = 600_000, 200
@@ -160,11 +161,15 @@ def seconds_to_predict(common: CommonVariants, n_targets: int) -> float:
 
 
 def predict(
-    common: CommonVariants, targets: Iterator[Target], executor: Executor
+    common: CommonVariants,
+    targets: Iterator[Target],
+    executor: Executor,
+    checkpoints: Checkpoints = NOT_KEPT,
 ) -> Iterator[Predictions | None]:
     """Yield the predictions of each target, or None if the variants do not predict it."""
     while some := list(islice(targets, max(SCORES_AT_ONCE // common.n_people, 2))):
-        yield from _predict_together(common, some, executor)
+        saved = checkpoints.about(some)
+        yield from saved.kept("predictions", _predict_together, common, some, executor)
 
 
 def _predict_together(

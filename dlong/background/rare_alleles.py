@@ -15,6 +15,7 @@ from dlong.core.carriers import CarrierReader
 from dlong.core.heredity import THIRD_DEGREE
 from dlong.core.kinship import Kinship
 from dlong.core.minor_alleles import AnalysedPeople
+from dlong.execution.checkpoints import NOT_KEPT, Checkpoints
 from dlong.execution.executor import Executor
 from dlong.genotypes.batches import row_batches
 from dlong.genotypes.catalog import Genotypes
@@ -48,12 +49,17 @@ class RareAlleles:
 
 
 def read_rare_alleles(
-    genotypes: Genotypes, samples: np.ndarray, rows: np.ndarray, executor: Executor
+    genotypes: Genotypes,
+    samples: np.ndarray,
+    rows: np.ndarray,
+    executor: Executor,
+    checkpoints: Checkpoints = NOT_KEPT,
 ) -> RareAlleles:
     rows = evenly(rows, max(VARIANTS_READ, VARIANTS_A_PERSON * len(samples)))
     people, parts = AnalysedPeople(samples, len(genotypes.samples)), row_batches(rows, genotypes)
     shared = genotypes.reader, people, MOST_ALLELES_A_PERSON * len(samples) / len(rows)
-    found = executor.map_all(_read, shared, parts, "Reading rare variants")
+    saved = checkpoints.about("rare alleles", samples, parts)
+    found = executor.map_all(_read, shared, parts, "Reading rare variants", checkpoints=saved)
     variants = genotypes.variants.iloc[np.concatenate(parts)]
     places = variants.groupby(["chrom", variants["position"] // STRETCH], observed=True)
     return RareAlleles(sparse.hstack(found, format="csc"), places.ngroup().to_numpy())

@@ -6,6 +6,8 @@ there. Over a few hundred stretches, two relatives come close at least once. The
 finds are then completed within families.
 """
 
+from functools import partial
+
 import numpy as np
 
 from dlong.background.common_variants import evenly
@@ -15,6 +17,7 @@ from dlong.background.panel import MISSING, Panel
 from dlong.core.heredity import THIRD_DEGREE
 from dlong.core.jit import kernel
 from dlong.core.kinship import Kinship
+from dlong.execution.checkpoints import NOT_KEPT, Checkpoints
 from dlong.execution.executor import Executor
 
 NEIGHBOURS, STRETCHES, STRETCHES_IN_A_TASK = 16, 300, 8
@@ -28,9 +31,12 @@ PEOPLE_FOR_EXCESS = 1000
 
 
 def find_relatives(
-    panel: Panel, components: Components, executor: Executor
+    panel: Panel, components: Components, executor: Executor, checkpoints: Checkpoints = NOT_KEPT
 ) -> tuple[Kinship, float]:
-    """Return the related pairs, and the least kinship that can be told from noise."""
+    """Return the related pairs, and the least kinship that can be told from noise.
+
+    `checkpoints` are about the panel.
+    """
     axes = np.linalg.qr(components.loadings * panel.sd[:, None])[0]
     king = King.of(panel).corrected(*project(panel, axes * panel.sd[:, None], executor))
     king, n_people = king.above_noise(THIRD_DEGREE), panel.n_people
@@ -41,14 +47,19 @@ def find_relatives(
         if len(found) > 8:
             found[:] = [_distinct(found, n_people)]
 
+    search = partial(
+        executor.map_all,
+        description="Finding relatives",
+        on_result=keep,
+        checkpoints=checkpoints.about("relatives", king.ancestry, king.surplus, king.least),
+    )
     if n_people <= ALL_PAIRS_UP_TO:
-        starts = range(0, n_people, PEOPLE_IN_A_TASK)
-        executor.map_all(_with_everybody, king, starts, "Finding relatives", on_result=keep)
+        search(_with_everybody, king, range(0, n_people, PEOPLE_IN_A_TASK))
     else:
         stretches = _stretches(panel)
         parts = np.array_split(stretches, len(stretches) // STRETCHES_IN_A_TASK)
         shared = king, panel.packed, 2 * (panel.table["mean"] > 1).to_numpy(np.uint8)
-        executor.map_all(_with_neighbours, shared, parts, "Finding relatives", on_result=keep)
+        search(_with_neighbours, shared, parts)
         family = _families(_distinct(found, n_people), n_people)
         order = np.argsort(family, kind="stable")
         found.append(king.pairs(order, np.searchsorted(family[order], family[order], "right")))

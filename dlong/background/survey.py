@@ -23,6 +23,7 @@ from dlong.core.heredity import (
     Relationships,
 )
 from dlong.core.kinship import Kinship
+from dlong.execution.checkpoints import NOT_KEPT, Checkpoints
 from dlong.execution.executor import Executor
 from dlong.genotypes.catalog import Genotypes
 
@@ -66,20 +67,33 @@ def find_background(
     steps: Collection[str],
     executor: Executor,
     account: Account,
+    checkpoints: Checkpoints = NOT_KEPT,
 ) -> Background:
-    """Take as many of these steps as the genotypes support, for the people at these samples."""
+    """Take as many of these steps as the genotypes support, for the people at these samples.
+
+    `checkpoints` are about the genotypes, the samples and the steps.
+    """
     found, rows = Background(len(samples)), autosomal_rows(genotypes)
     if len(samples) < FEWEST_PEOPLE or _span(genotypes, rows) < SHORTEST_SPAN:
         return found
-    common = find_common_variants(genotypes, samples, rows, executor)
+    common = find_common_variants(genotypes, samples, rows, executor, checkpoints=checkpoints)
     account.count(SECTION, "common variants of the autosomes", Count.things(len(common)))
     is_wide = _span(genotypes, common.table["row"].to_numpy()) >= SHORTEST_SPAN
-    if {ANCESTRY, RELATIVES} & {*steps}:
+
+    def ancestry_and_relatives() -> tuple[Background, Account]:
+        own = Account()
         if is_wide and len(common) >= FEWEST_FOR_A_MATRIX:
-            _from_common(found, common, steps, executor, account)
+            _from_common(found, common, steps, executor, own, checkpoints)
         if lacking := {ANCESTRY, RELATIVES} & {*steps} - {*found.sources}:
-            alleles = rare_alleles.read_rare_alleles(genotypes, samples, rows, executor)
+            alleles = rare_alleles.read_rare_alleles(
+                genotypes, samples, rows, executor, checkpoints
+            )
             _from_rare(found, alleles, lacking, executor)
+        return found, own
+
+    if {ANCESTRY, RELATIVES} & {*steps}:
+        found, own = checkpoints.kept("ancestry and relatives", ancestry_and_relatives)
+        account.update(own)
     can_predict = is_wide and len(common) >= FEWEST_FOR_PREDICTIONS
     if POLYGENIC in steps and found.relationships is not None:
         found.sources[POLYGENIC] = MATRIX
@@ -106,13 +120,15 @@ def _from_common(
     steps: Collection[str],
     executor: Executor,
     account: Account,
+    checkpoints: Checkpoints,
 ) -> None:
     panel = choose_panel(common, executor)
     account.count(SECTION, "of those, unlinked ones that were used", Count.things(len(panel)))
-    components = ancestry_components(panel, executor)
+    saved = checkpoints.about(panel.table["row"].to_numpy())
+    components = saved.kept("components", ancestry_components, panel, executor)
     if RELATIVES in steps:
         uses = ANCESTRY in steps
-        components = _relatives(found, common, panel, components, uses, executor, account)
+        components = _relatives(found, common, panel, components, uses, executor, account, saved)
     if ANCESTRY in steps and (len(panel) >= FEWEST_PRUNED or found.relationships):
         found.components, found.sources[ANCESTRY] = components, COMMON
 
@@ -125,9 +141,10 @@ def _relatives(
     uses_components: bool,
     executor: Executor,
     account: Account,
+    checkpoints: Checkpoints,
 ) -> Components:
     """Find pairs, or the full matrix. Return the components that go with them."""
-    pairs, limit = find_relatives(panel, components, executor)
+    pairs, limit = find_relatives(panel, components, executor, checkpoints)
     has_long_haplotypes = limit > SECOND_DEGREE and _is_linked(common, panel)
     is_dense = len(panel) >= FEWEST_PRUNED
     allows_matrix = (
@@ -139,8 +156,8 @@ def _relatives(
     needs_more = has_long_haplotypes or is_cut or not _suffice(pairs, components, panel)
     if needs_more and is_dense and uses_components and not (has_long_haplotypes and allows_matrix):
         # The matrix's leading directions miss small families, so it is the last resort.
-        wider = ancestry_components(panel, executor, families=True)
-        within, own_limit = find_relatives(panel, wider, executor)
+        wider = checkpoints.kept("with families", ancestry_components, panel, executor, True)
+        within, own_limit = find_relatives(panel, wider, executor, checkpoints)
         if not allows_matrix or (own_limit <= SECOND_DEGREE and _suffice(within, wider, panel)):
             components, pairs, limit, needs_more = wider, within, own_limit, False
     if needs_more and allows_matrix:

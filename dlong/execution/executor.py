@@ -12,6 +12,7 @@ import dask.local
 
 from dlong.core.blas import one_blas_thread
 from dlong.core.errors import InputError
+from dlong.execution.checkpoints import NOT_KEPT, Checkpoints
 from dlong.execution.progress import stage
 from dlong.execution.resources import (
     TASK_SHARE_OF_MEMORY,
@@ -47,44 +48,44 @@ class Executor(ABC):
         *,
         description: str,
         on_result: OnResult | None = None,
+        checkpoints: Checkpoints = NOT_KEPT,
+        needs_all: bool = False,
     ) -> list[Any]:
         """Return ``function(shared, item)`` for each item, or `Lost`. Items start in order.
 
         `shared` is one read-only graph key, and reaches each worker once. `on_result` is called in
         the driver with each item's position and result as it finishes; results are then not kept.
+        `checkpoints` must be about this function, `shared` and these items alone.
         """
         results: list[Any] = [] if on_result else [None] * len(items)
-        deliver = on_result or results.__setitem__
-        if len(items):
-            with stage(description, len(items), quiet=self.quiet) as advance:
+        deliver, left = on_result or results.__setitem__, dict(enumerate(items))
+        for position, result in checkpoints.results():
+            if position in left:
+                del left[position]
+                deliver(position, result)
+        if not (positions := list(left)):
+            return results
+        progress = stage(description, len(left), quiet=self.quiet)
+        with progress as advance, checkpoints.keeping_results() as keep:
 
-                def finished(position: int, result: Any) -> None:
-                    deliver(position, result)
-                    advance()
+            def finished(place: int, result: Any) -> None:
+                if not isinstance(result, Lost):
+                    keep(positions[place], result)
+                elif needs_all:
+                    raise InputError(
+                        f"{description}: a task keeps killing its worker. Give it more memory."
+                    )
+                deliver(positions[place], result)
+                advance()
 
-                self._run(function, shared, items, finished)
+            self._run(function, shared, list(left.values()), finished)
         return results
 
     def map_all(
-        self,
-        function: Task,
-        shared: Any,
-        items: Sequence[Any],
-        description: str,
-        on_result: OnResult | None = None,
+        self, function: Task, shared: Any, items: Sequence[Any], description: str, **rest: Any
     ) -> list[Any]:
         """Like `map`, for work that can do without none of its items."""
-        results: list[Any] = [] if on_result else [None] * len(items)
-
-        def deliver(position: int, result: Any) -> None:
-            if isinstance(result, Lost):
-                raise InputError(
-                    f"{description}: a task keeps killing its worker. Give it more memory."
-                )
-            (on_result or results.__setitem__)(position, result)
-
-        self.map(function, shared, items, description=description, on_result=deliver)
-        return results
+        return self.map(function, shared, items, description=description, needs_all=True, **rest)
 
     def on_driver(self) -> "LocalExecutor":
         """Return threads of this process, for work on arrays that are not worth sending."""

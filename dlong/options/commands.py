@@ -54,7 +54,11 @@ class Command(Generic[Parameters]):
 
     @property
     def groups(self) -> tuple[type[Options], ...]:
-        return cast(type, self.parameters).__bases__[::-1]
+        """Those that the parameters inherit, be it through another command's."""
+        bases = cast(type, self.parameters).__bases__
+        while bases[0].__module__ == __name__:
+            bases = bases[0].__bases__
+        return bases[::-1]
 
     @property
     def options(self) -> dict[str, Field[Any]]:
@@ -125,19 +129,7 @@ class _Run(
 
 
 @dataclass(frozen=True)
-class _Check(
-    ClusterOptions,
-    ReportOptions,
-    ScanOptions,
-    SuiteOptions,
-    SetOptions,
-    BackgroundOptions,
-    ModelOptions,
-    StudyOptions,
-    PhenotypeOptions,
-    GenotypeOptions,
-    OutputOptions,
-):
+class _Check(_Run):
     geno: GenotypeSources = option_of(GenotypeOptions, "geno")
     pheno: Tabular = option_of(PhenotypeOptions, "pheno")
     regions: Tabular = option_of(SetOptions, "regions")

@@ -9,6 +9,7 @@ from dlong.background.common_variants import autosomal_rows, find_common_variant
 from dlong.background.panel import MISSING, choose_panel
 from dlong.core.account import Account, Count
 from dlong.core.errors import InputError
+from dlong.execution.checkpoints import Checkpoints
 from dlong.execution.executor import Executor
 from dlong.genotypes.catalog import Genotypes
 from dlong.options.genotypes import QcOptions
@@ -49,9 +50,13 @@ class Quality:
 
 
 def control_quality(
-    genotypes: Genotypes, options: QcOptions, executor: Executor, account: Account
+    genotypes: Genotypes,
+    options: QcOptions,
+    executor: Executor,
+    account: Account,
+    checkpoints: Checkpoints,
 ) -> Quality:
-    counter = Counter(genotypes, executor)
+    counter = Counter(genotypes, executor, checkpoints.about(genotypes.identity))
     call_rate, counts = survey(counter)
     given = genotypes.samples["kept"].to_numpy(bool)
     called = np.flatnonzero(given & _exceeds(call_rate, options.sample_call_rate))
@@ -103,7 +108,12 @@ def _judge(
     """Return the verdicts on these samples, and the rows of the variants that they rest on."""
     rows = _panel_candidates(counter, counts, options)
     common = find_common_variants(
-        counter.genotypes, samples, rows, counter.executor, least_maf=options.pc_maf
+        counter.genotypes,
+        samples,
+        rows,
+        counter.executor,
+        least_maf=options.pc_maf,
+        checkpoints=counter.checkpoints,
     )
     if len(common) < 2 or len(samples) < FEWEST_PEOPLE:
         account.warn(
@@ -114,7 +124,13 @@ def _judge(
     panel = choose_panel(common, counter.executor, options.ld_r2)
     rows = panel.table["row"].to_numpy()
     is_mixed = ancestry.is_mixed(counts[rows, :MISSING])
-    return judge_people(panel, is_mixed, options, counter.executor, account), rows
+    saved, own = counter.checkpoints.about(samples, rows), Account()
+    verdicts, own = saved.about(is_mixed, options).kept(
+        "verdicts",
+        lambda: (judge_people(panel, is_mixed, options, counter.executor, own, saved), own),
+    )
+    account.update(own)
+    return verdicts, rows
 
 
 def _panel_candidates(counter: Counter, counts: np.ndarray, options: QcOptions) -> np.ndarray:

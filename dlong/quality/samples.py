@@ -16,6 +16,7 @@ from dlong.core.account import Account, Count
 from dlong.core.heredity import SECOND_DEGREE
 from dlong.core.kinship import Kinship
 from dlong.core.unrelated import largest_unrelated
+from dlong.execution.checkpoints import Checkpoints
 from dlong.execution.executor import Executor
 from dlong.execution.progress import stage
 from dlong.options.genotypes import QcOptions
@@ -49,9 +50,15 @@ class Verdicts:
 
 
 def judge_people(
-    panel: Panel, is_mixed: bool, options: QcOptions, executor: Executor, account: Account
+    panel: Panel,
+    is_mixed: bool,
+    options: QcOptions,
+    executor: Executor,
+    account: Account,
+    checkpoints: Checkpoints,
 ) -> Verdicts:
-    kinship = _kinship(panel, executor, account) if options.relatives else None
+    """`checkpoints` are about the panel."""
+    kinship = _kinship(panel, executor, account, checkpoints) if options.relatives else None
 
     def components_of(people: np.ndarray) -> tuple[Components, int]:
         """Also count those that stand out from the noise of one population."""
@@ -86,8 +93,11 @@ def unrelated_among(people: np.ndarray, kinship: Kinship) -> np.ndarray:
     return people & largest_unrelated(pairs_among(people, kinship))
 
 
-def _kinship(panel: Panel, executor: Executor, account: Account) -> Kinship:
-    kinship, limit = find_relatives(panel, ancestry_components(panel, executor), executor)
+def _kinship(
+    panel: Panel, executor: Executor, account: Account, checkpoints: Checkpoints
+) -> Kinship:
+    components = checkpoints.kept("components", ancestry_components, panel, executor)
+    kinship, limit = find_relatives(panel, components, executor, checkpoints)
     if limit > SECOND_DEGREE:
         account.warn(
             "With {n} pruned variants, kinship under {limit:.2f} cannot be told from noise "

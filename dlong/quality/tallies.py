@@ -42,7 +42,7 @@ def tally(shared: tuple[CarrierReader, np.ndarray, int], rows: np.ndarray) -> Ta
         alleles = people.minor_alleles(carriers, max_maf=0)
         parts.append((_count(*calls, group, sizes, missing), alleles.mac, alleles.maf))
     counts, mac, maf = map(np.concatenate, zip(*parts, strict=True))
-    return Tally(counts, mac, maf, missing)
+    return Tally(counts, mac, maf, missing.astype(np.min_scalar_type(missing.max())))
 
 
 @kernel

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from dlong.background.panel import MISSING
+from dlong.execution.checkpoints import Checkpoints
 from dlong.execution.executor import Executor
 from dlong.execution.resources import usable_cores
 from dlong.genotypes.batches import row_batches
@@ -17,6 +18,9 @@ from dlong.quality import exact_hwe
 from dlong.quality.ancestry import heterozygote_deficit
 from dlong.quality.tallies import Tally, tally
 
+# A task streams its calls, and returns a number for each sample, so it should read many.
+TALLIED_BYTES = 2**28
+
 
 @dataclass(frozen=True, eq=False)
 class Counter:
@@ -24,6 +28,7 @@ class Counter:
 
     genotypes: Genotypes
     executor: Executor
+    checkpoints: Checkpoints
 
     def rows(self, *, on: tuple[str, ...] = (), off: tuple[str, ...] = ()) -> np.ndarray:
         variants = self.genotypes.variants
@@ -44,9 +49,14 @@ class Counter:
         """Pass each batch's counts to `take`, unless nobody has a group."""
         if group.max() >= 0:
             shared = self.genotypes.reader, group.astype(np.int64), group.max() + 1
-            parts = row_batches(rows, self.genotypes)
+            parts = row_batches(rows, self.genotypes, TALLIED_BYTES)
             self.executor.map_all(
-                tally, shared, parts, description, lambda place, found: take(parts[place], found)
+                tally,
+                shared,
+                parts,
+                description,
+                on_result=lambda place, found: take(parts[place], found),
+                checkpoints=self.checkpoints.about("tallies", group, parts),
             )
 
 

@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from dlong.core.errors import InputError
+from dlong.execution.checkpoints import NOT_KEPT, Checkpoints
 from dlong.null.regression import inverse_root
 from dlong.options.selection import SelectionOptions
 from dlong.selection.covariance import fit_covariance
@@ -96,9 +97,15 @@ class Shortlist:
 
 
 def select_genes(
-    covariates: MarginalModel, source: GeneSource, options: SelectionOptions
+    covariates: MarginalModel,
+    source: GeneSource,
+    options: SelectionOptions,
+    checkpoints: Checkpoints = NOT_KEPT,
 ) -> Shortlist:
-    """Select among all genes if they are few. Otherwise screen and select until a model recurs."""
+    """Select among all genes if they are few. Otherwise screen and select until a model recurs.
+
+    `checkpoints` are about the covariates and the source.
+    """
     statistics = source.scan(Screen.given(covariates))
     usable = np.flatnonzero(~np.isnan(statistics))
     if not len(usable):
@@ -115,7 +122,8 @@ def select_genes(
         statistics[selected] = np.inf
         genes = np.sort(usable[np.argsort(-statistics[usable], kind="stable")[:size]])
         design = replace(covariates, Z=source.fetch(genes))
-        selection = select_terms(design, procedure, len(usable))
+        saved = checkpoints.about(genes, procedure, len(usable))
+        selection = saved.kept("selection", select_terms, design, procedure, len(usable))
         shortlist = Shortlist(genes, len(usable), design, procedure, selection, len(met))
         selected = shortlist.selected_genes
         recurs = any(np.array_equal(selected, earlier) for earlier in met)

@@ -11,6 +11,7 @@ from dlong.core.carriers import CarrierReader
 from dlong.core.errors import InputError
 from dlong.core.minor_alleles import AnalysedPeople
 from dlong.core.variant_sets import VariantSets
+from dlong.execution.checkpoints import NOT_KEPT, Checkpoints
 from dlong.execution.executor import Executor, Lost
 from dlong.genotypes.batches import Batch, plan_batches
 from dlong.genotypes.catalog import Genotypes
@@ -83,7 +84,10 @@ def screen_batch(shared: tuple[Scorer, Screen, np.ndarray], batch: Batch) -> lis
 
 
 class StoredGenes:
-    """The scores of every set under every mask, computed afresh from the store on each use."""
+    """The scores of every set under every mask, computed afresh from the store on each use.
+
+    `checkpoints` are for work on these scores.
+    """
 
     def __init__(
         self,
@@ -92,7 +96,9 @@ class StoredGenes:
         sample_of_person: np.ndarray,
         options: GeneScoreOptions,
         executor: Executor,
+        checkpoints: Checkpoints = NOT_KEPT,
     ) -> None:
+        self.checkpoints = checkpoints.about(genotypes.identity, sets, sample_of_person, options)
         self._sets, self._genotypes, self._executor = sets, genotypes, executor
         people = AnalysedPeople(sample_of_person, len(genotypes.samples))
         self._scorer, self._n_masks = Scorer(genotypes.reader, people, options), len(sets.masks)
@@ -108,9 +114,21 @@ class StoredGenes:
     def scan(self, screen: Screen) -> np.ndarray:
         """Return each score's statistic: NaN unless its status is ``ok``."""
         found = np.zeros((self.n_scores, 3))
-        batches = self._plan(np.flatnonzero(~self._failed[:, 0]))
+        wanted, saved = (
+            np.flatnonzero(~self._failed[:, 0]),
+            self.checkpoints.about(screen, self._failed),
+        )
+        # A resumed run keeps its first plan, whatever workers it has now.
+        plan = saved.kept("plan", lambda: [batch.positions for batch in self._plan(wanted)])
+        batches = [Batch.of(self._sets, positions) for positions in plan]
         shared = self._scorer, screen, probes(self.n_people)
-        results = self._executor.map(screen_batch, shared, batches, description="Scoring genes")
+        results = self._executor.map(
+            screen_batch,
+            shared,
+            batches,
+            description="Scoring genes",
+            checkpoints=saved.about(plan),
+        )
         for batch, result in zip(batches, results, strict=True):
             for block in self._accept(batch, result):
                 found[block.numbers] = block.values

@@ -8,6 +8,7 @@ import pandas as pd
 
 from dlong.core.account import Account, Count, Message
 from dlong.core.cohort import Cohort
+from dlong.execution.checkpoints import Checkpoints
 from dlong.execution.executor import Executor, Lost
 from dlong.execution.progress import stage
 from dlong.execution.resources import usable_cores
@@ -56,9 +57,10 @@ def select_for_trait(
         account.note(
             f"trait {cohort.trait}", "A case has the value {value:g}.", value=cohort.y.max()
         )
+    checkpoints = genes.checkpoints.about(covariates)
     # The shortlist is fitted here, whether the tasks run here or on a cluster.
     covariates = replace(covariates, threads=min(executor.slots, usable_cores()) or 1)
-    shortlist = select_genes(covariates, genes, options)
+    shortlist = select_genes(covariates, genes, options, checkpoints)
     table = _candidates(cohort, genes)
     # The row of the table for each term of the shortlist's design.
     rows = np.concatenate([np.arange(len(cohort.terms)), len(cohort.terms) + shortlist.genes])
@@ -68,7 +70,7 @@ def select_for_trait(
         summary["full_model"] = _fill_unpenalized(table, rows, shortlist, cohort.y)
     wanted = options.subsamples_for(cohort.n_obs)
     summary["subsamples"] = _fill_frequencies(
-        table, rows, shortlist, wanted, options.seed, executor
+        table, rows, shortlist, wanted, options.seed, executor, checkpoints
     )
     if summary["subsamples"] < wanted:
         account.warn(
@@ -172,10 +174,14 @@ def _fill_frequencies(
     wanted: int,
     seed: int,
     executor: Executor,
+    checkpoints: Checkpoints,
 ) -> int:
     """Return the number of half-samples that the frequencies rest on."""
     shared = Subsampling(shortlist.design, shortlist.procedure, shortlist.n_genes, seed)
-    results = executor.map(select_in_subsample, shared, range(wanted), description="Half-samples")
+    saved = checkpoints.about(shortlist.genes, shortlist.procedure, shortlist.n_genes, seed, wanted)
+    results = executor.map(
+        select_in_subsample, shared, range(wanted), description="Half-samples", checkpoints=saved
+    )
     if finished := [terms for terms in results if not isinstance(terms, Lost)]:
         counts = np.bincount(np.concatenate(finished), minlength=len(rows))
         table.loc[rows, "frequency"] = counts / len(finished)
