@@ -1,13 +1,14 @@
 """Time `dlong.fit` on a table in memory, for the benchmark cohort in FOLDER.
 
-python -m benchmarks.fit_speed FOLDER [default] [slope] [binary] [families] [traits] [large_family]
+python -m benchmarks.fit_speed FOLDER [default] [slope] [binary] [families] [traits]
+    [family_of_3000] [family_of_10000]
 """
 
 import argparse
 import resource
 import time
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,14 @@ import numpy as np
 import pandas as pd
 
 import dlong
+from benchmarks import large_families
 from benchmarks.cohort import COVARIATES
 from benchmarks.measure import Figure, Usage, ratio, run_cases
 from benchmarks.study import Study
+from dlong.null.models import fit_null
+from dlong.options.model import ModelOptions
 
 TARGET_SECONDS, MOST_TIMES = 3, 5
-LARGE_FAMILY = 3000
 
 
 @cache
@@ -33,9 +36,15 @@ def table(folder: Path) -> pd.DataFrame:
 
 
 def timed(visits: pd.DataFrame, trait: str = "y", **options: Any) -> Usage:
-    """The memory is the peak of this process so far, with the table."""
+    return usage_of(
+        partial(dlong.fit, visits, trait=trait, covar=COVARIATES, quiet=True, **options)
+    )
+
+
+def usage_of(work: Callable[[], object]) -> Usage:
+    """The memory is the peak of this process so far."""
     wall, cpu = time.perf_counter(), time.process_time()
-    dlong.fit(visits, trait=trait, covar=COVARIATES, quiet=True, **options)
+    work()
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     return Usage(time.perf_counter() - wall, time.process_time() - cpu, gigabytes)
 
@@ -89,13 +98,34 @@ def traits(arguments: argparse.Namespace) -> Iterator[Figure]:
     yield Figure("Null fits of ten traits", timed(visits.assign(**more), ",".join(more)))
 
 
-def large_family(arguments: argparse.Namespace) -> Iterator[Figure]:
-    visits = table(arguments.folder)
-    ids = np.asarray(visits.IID.unique())[:LARGE_FAMILY]
-    chain = pd.DataFrame({"IID1": ids[:-1], "IID2": ids[1:], "kinship": 0.125})
-    yield Figure(f"Null fit with one family of {LARGE_FAMILY:,}", timed(visits, kinship=chain))
+def family_fits(shape: str, n_people: int, *names: str) -> Iterator[tuple[str, Usage]]:
+    rng = np.random.default_rng(1)
+    kinship, genetic = getattr(large_families, shape)(n_people, rng)
+    for name, cohort in large_families.traits(genetic, rng).items():
+        if name in names or not names:
+            options = ModelOptions(family="binomial" if name == "binary" else "gaussian")
+            # A new object, so that the matrix is checked and repaired each time.
+            inputs = {"kinship": kinship.take(slice(None)), "with_slope": name == "slope"}
+            yield name, usage_of(partial(fit_null, cohort, options, **inputs))
+
+
+def one_family(n_people: int, seconds: int, cases: dict[str, tuple[str, ...]]) -> Iterator[Figure]:
+    # Compilation is no part of a fit.
+    list(family_fits("pedigree", 400))
+    for shape, names in cases.items():
+        for name, usage in family_fits(shape, n_people, *names):
+            work = f"Null fit, a family of {n_people:,}: {shape}, {name}"
+            yield Figure(work, usage, f"{seconds} s", usage.wall <= seconds)
+
+
+def family_of_3000(_: argparse.Namespace) -> Iterator[Figure]:
+    return one_family(3000, 10, {"pedigree": (), "isolate": (), "thresholded": ("no serial",)})
+
+
+def family_of_10000(_: argparse.Namespace) -> Iterator[Figure]:
+    return one_family(10_000, 120, {"pedigree": ("no serial",), "isolate": ("slope",)})
 
 
 if __name__ == "__main__":
-    cases = default, slope, binary, families, traits, large_family
+    cases = default, slope, binary, families, traits, family_of_3000, family_of_10000
     run_cases(__doc__, {case.__name__: case for case in cases})

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from dlong.core.null_model import TRAIT, PersonScores
-from dlong.null.families import Families, split_diagonal
+from dlong.null.families import Families, Point, split_diagonal
 from dlong.null.newton import minimise
 from dlong.null.regression import orthonormal_columns
 
@@ -113,18 +113,27 @@ def related_scores(
     degrees_of_freedom = np.count_nonzero(a) - F.shape[1]
     heritable = a * families.diagonal
 
-    def solve(x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, float]:
+    def own_shares(x: np.ndarray) -> tuple[float, np.ndarray]:
         tau = np.sin(x[0]) ** 2 * largest_share / heritable.max()
-        own = 1 - tau * heritable
-        rows = np.ascontiguousarray(columns / np.sqrt(own)[:, None])
-        log_determinant = families.whiten(a / own, tau, rows) + np.log(own).sum()
-        L = np.linalg.cholesky(rows.T @ rows)
-        log_L = np.log(np.diagonal(L))
-        return tau, own, L, log_determinant / 2 + log_L[:-1].sum() + degrees_of_freedom * log_L[-1]
+        return tau, 1 - tau * heritable
 
-    rounding = 1e-14 * (len(z) + 100)
-    best = minimise(lambda x: solve(x)[3], np.array([0.5]), lambda _: np.eye(1), rounding=rounding)
-    tau, own, L, _ = solve(best.x if abs(np.sin(best.x[0])) > 1e-4 else np.zeros(1))
+    def point(x: np.ndarray) -> Point:
+        tau, own = own_shares(x)
+        return a / own, tau, np.ascontiguousarray(columns / np.sqrt(own)[:, None])
+
+    def solve(among: Families, x: np.ndarray) -> tuple[np.ndarray, float]:
+        gram, log_determinant = among.gram(*point(x))
+        log_determinant += np.log(own_shares(x)[1]).sum()
+        log_L = np.log(np.diagonal(L := np.linalg.cholesky(gram)))
+        return L, log_determinant / 2 + log_L[:-1].sum() + degrees_of_freedom * log_L[-1]
+
+    def fit(among: Families, start: np.ndarray) -> np.ndarray:
+        rounding = 1e-14 * (len(z) + 100)
+        x = minimise(lambda x: solve(among, x)[1], start, lambda _: np.eye(1), rounding=rounding).x
+        return x if abs(np.sin(x[0])) > 1e-4 else np.zeros(1)
+
+    best = families.settle(fit, point, np.array([0.5]))
+    (tau, own), L = own_shares(best), solve(families, best)[0]
     B = linalg.solve_triangular(L[:-1, :-1], F.T * (a / own), lower=True).T
     u = spread * (columns[:, -1] * root_a / own - B @ L[-1, :-1])
     scores = with_relatives(PersonScores(u, a / own, B), families, tau)

@@ -8,6 +8,7 @@ A point x has six coordinates. The first four are the arcsinh of standard deviat
 variance of 0 is an ordinary point with no constraint, and a large one moves on a log scale.
 """
 
+from copy import copy
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
@@ -16,7 +17,7 @@ from scipy import linalg
 
 from dlong.core.cohort import gaps
 from dlong.core.jit import vector_kernel
-from dlong.null.families import Families
+from dlong.null.families import Families, Point
 from dlong.null.mean_model import MeanModel
 
 # A Cholesky factor of the intercept and slope; the genetic SD; an angle whose squared sine is
@@ -136,8 +137,19 @@ class Likelihood:
             return np.inf
         return loss if np.isfinite(loss) else np.inf
 
-    def solve(self, x: np.ndarray) -> Solution:
-        parts, k = self.components(x), self.n_effects
+    def among(self, families: Families) -> "Likelihood":
+        other = copy(self)
+        other.families = families
+        return other
+
+    def point(self, x: np.ndarray) -> Point:
+        """Return what the families are asked at x."""
+        parts = self.components(x)
+        return self._within_people(parts)[1][0, 0], parts.genetic, self._rows.copy()
+
+    def _within_people(self, parts: Components) -> tuple[np.ndarray, np.ndarray, float]:
+        """Fill `_rows`. Return the products that they leave, `Solution.sums` and log|Sigma|."""
+        k = self.n_effects
         gram, sums, log_determinant = self._filtered(parts.noise, parts.log_rate)
         for loading in parts.loadings.T:
             if loading.any():
@@ -151,10 +163,17 @@ class Likelihood:
         rows = self._rows
         np.multiply(self.design.static, root_d[:, None], out=rows[:, :s])
         rows[:, s:] = varying.T
-        if self.families and parts.genetic:
-            log_determinant += self.families.whiten(sums[0, 0], parts.genetic, rows)
-        total = rows.T @ rows
-        total[s:, s:] += gram[k:, k:] - varying @ varying.T
+        return gram[k:, k:] - varying @ varying.T, sums, log_determinant
+
+    def solve(self, x: np.ndarray) -> Solution:
+        parts, s = self.components(x), self.design.static.shape[1]
+        within, sums, log_determinant = self._within_people(parts)
+        if self.families:
+            total, between = self.families.gram(sums[0, 0], parts.genetic, self._rows)
+            log_determinant += between
+        else:
+            total = self._rows.T @ self._rows
+        total[s:, s:] += within
 
         L = np.linalg.cholesky(total)
         scale = L[-1, -1] ** 2 / self.degrees_of_freedom

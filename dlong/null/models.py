@@ -1,6 +1,7 @@
 """Fit one trait's null model."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -47,15 +48,18 @@ def fit_null(
             f"{cohort.trait} is binary, so its variability follows from its risk. Leave "
             "variability out of --tests."
         )
-    with one_blas_thread():
+    with one_blas_thread(), ThreadPoolExecutor(1) as thread:
         families, about_families = related_families(kinship)
         cohort, about_curve = with_time_curve(cohort, is_binary, rank)
         fit = partial(fit_gaussian, with_variability=with_variability)
         if is_binary:
             fit = partial(fit_binomial, kinship=kinship)
+        attendance = partial(one_blas_thread()(attendance_scores), MeanModel.of(cohort), families)
+        # With a large family, these take as long as the trait's own scores.
+        attended = thread.submit(attendance).result if families and families.has_large else None
         model = fit(
             cohort, options, families=families, predictions=predictions, with_slope=with_slope
         )
-        scores = model.scores | attendance_scores(MeanModel.of(cohort), families)
+        scores = model.scores | (attended or attendance)()
     notes = (*about_curve, *about_families, *model.notes)
     return replace(model, scores=scores, notes=notes, kinship=kinship)

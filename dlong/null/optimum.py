@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from dlong.core.cohort import select_visits
+from dlong.null.families import Families
 from dlong.null.likelihood import (
     ALL_NOISE,
     GENETIC,
@@ -44,13 +45,36 @@ def find_optimum(likelihood: Likelihood, structure: Structure) -> Minimum:
     best = min(found.loss for found in [plain, *modes])
     starts = [_with_genetic(mode.x, structure) for mode in modes if mode.loss < best + HOPELESS]
 
-    found = []
-    if plain.loss < best + HOPELESS:
-        start = _with_genetic(plain.x, structure)
-        found.append(descend(likelihood, structure.without_serial(), start))
-        if structure.serial:
-            starts = _weak_serial_starts(likelihood, structure, found[0], starts)
-    found += [descend(likelihood, structure, x) for x in starts]
+    simple = [_with_genetic(plain.x, structure)] if plain.loss < best + HOPELESS else []
+    if not (families := likelihood.families) or not families.has_large:
+        return _best(likelihood, structure, _descents(likelihood, structure, simple, starts))
+
+    def fit(sketched: Families, earlier: list[Minimum]) -> list[Minimum]:
+        """Return the optimum, and then the end of each descent."""
+        working, ends = likelihood.among(sketched), [found.x for found in earlier[1:]]
+        if ends:
+            structures = [structure.without_serial()] * len(simple) + [structure] * len(ends)
+            found = list(map(partial(descend, working), structures, ends))
+        else:
+            found = _descents(working, structure, simple, starts)
+        return [_best(working, structure, found), *found]
+
+    guess = [Minimum((starts + simple)[0], np.inf)]
+    optimum = families.settle(fit, lambda found: likelihood.point(found[0].x), guess)[0]
+    return replace(optimum, loss=likelihood.loss(optimum.x))
+
+
+def _descents(
+    likelihood: Likelihood, structure: Structure, simple: list[np.ndarray], starts: list[np.ndarray]
+) -> list[Minimum]:
+    """Descend without serial correlation from the `simple` start, if any, and then with it."""
+    found = [descend(likelihood, structure.without_serial(), x) for x in simple]
+    if found and structure.serial:
+        starts = _weak_serial_starts(likelihood, structure, found[0], starts)
+    return found + [descend(likelihood, structure, x) for x in starts]
+
+
+def _best(likelihood: Likelihood, structure: Structure, found: list[Minimum]) -> Minimum:
     # The first is the simplest, so it wins a draw.
     best = min(minimum.loss for minimum in found) + _negligible(likelihood)
     optimum = _snap(likelihood, structure, next(m for m in found if m.loss <= best))

@@ -8,8 +8,9 @@ and b, ``b = Omega u`` with u each person's sum of ``y - mu``. With D and H each
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 
 import numpy as np
 from scipy import linalg, sparse
@@ -17,7 +18,7 @@ from scipy.optimize import brentq
 
 from dlong.core.errors import InputError
 from dlong.core.jit import vector_kernel
-from dlong.null.families import Families
+from dlong.null.families import Families, Point
 from dlong.null.mean_model import MeanModel
 
 # Where people never change status the variance has no finite estimate.
@@ -44,9 +45,21 @@ class WorkingModel:
     L: np.ndarray
     u: np.ndarray
     D: np.ndarray
-    A: sparse.csr_array
+    H: np.ndarray
     B: np.ndarray
     penalized_loglik: float
+    families: Families | None
+
+    @property
+    def d(self) -> np.ndarray:
+        """The diagonal that A would have without the genetic effect."""
+        return self.D / (1 + self.sigma2_a * self.D)
+
+    @property
+    def A(self) -> sparse.csr_array:
+        if self.families is None:
+            return sparse.diags_array(self.d, format="csr")
+        return self.families.information(self.d, self.sigma2_g)
 
 
 class LogisticMixedModel:
@@ -57,11 +70,14 @@ class LogisticMixedModel:
     ) -> None:
         self.design, self.y, self.families, self.reml = design, y, families, reml
         self.cohort = cohort = design.cohort
-        self.K = None if families is None else _relationships(families)
         self.X = design.columns()
         self._beta, self._u = np.zeros(design.n_terms), np.zeros(cohort.n_people)
         self._beta[0] = math.log(y.mean() / (1 - y.mean()))
         self._total = 0.0
+
+    @cached_property
+    def K(self) -> sparse.csr_array | None:
+        return None if self.families is None else self.families.relationships()
 
     def regression(self) -> WorkingModel:
         """Fit the covariates alone, and refuse those that restate the trait."""
@@ -78,9 +94,38 @@ class LogisticMixedModel:
         """Estimate the variance components that the data identify."""
         plain = self.regression()
         repeated = self.cohort.n_obs > self.cohort.n_people
-        if self.K is None:
+        if self.families is None:
             return self._best_total(0.0) if repeated else plain
-        if not repeated:
+        if not self.families.has_large:
+            return self._best_share()
+
+        def fit(families: Families, _: WorkingModel) -> WorkingModel:
+            solver = copy(self)
+            solver.families = families
+            model = solver._best_share()
+            self._beta, self._u, self._total = solver._beta, solver._u, solver._total
+            return model
+
+        start = self._best_total(0.0) if repeated else plain
+        total = start.sigma2_a or 1.0
+        start = replace(start, sigma2_a=total / 2, sigma2_g=total / 2)
+        found = self.families.settle(fit, self._point, start)
+        total = found.sigma2_a + found.sigma2_g
+        self._beta, self._u, self._total = found.beta, found.u, total
+        return self.mode(total, found.sigma2_g / (total or 1))
+
+    @staticmethod
+    def _point(model: WorkingModel) -> Point:
+        """The rows are people's means of the working model's covariates and residual."""
+        d, sigma2_g = model.d, model.sigma2_g
+        residual = model.u / d
+        if model.families:
+            residual += sigma2_g * model.families.times_K(model.u[:, None])[:, 0]
+        rows = np.column_stack([model.H / model.D[:, None], residual])
+        return d, sigma2_g, np.sqrt(d)[:, None] * rows
+
+    def _best_share(self) -> WorkingModel:
+        if self.cohort.n_obs == self.cohort.n_people:
             return self._best_total(1.0)
         best = cache(self._best_total)
 
@@ -107,27 +152,30 @@ class LogisticMixedModel:
 
     def _excess(self, model: WorkingModel, share: float) -> float:
         """Return ``log(u'Ru / tr QR)``, for ``R = (1 - share) I + share K``."""
-        R = self._covariance(1 - share, share)
-        expected = model.A.multiply(R).sum() - self.reml * np.vdot(model.B, R @ model.B)
-        return math.log(model.u @ (R @ model.u) / expected)
+        times_R, d = partial(self._times_omega, 1 - share, share), model.d
+        own, genetic = self.families.traces(d, model.sigma2_g) if self.families else (d.sum(), 0)
+        expected = (1 - share) * own + share * genetic
+        expected -= self.reml * np.vdot(model.B, times_R(model.B))
+        return math.log(model.u @ times_R(model.u) / expected)
 
     def mode(self, total: float, share: float) -> WorkingModel:
         """Maximise the penalized likelihood over beta and u by damped Newton steps."""
         sigma2_a, sigma2_g = total * (1 - share), total * share
-        omega = self._covariance(sigma2_a, sigma2_g)
+        omega = partial(self._times_omega, sigma2_a, sigma2_g)
         beta, u = self._beta, self._u * (min(self._total / total, 1) ** 0.5 if total else 1)
         d_beta, d_u, reached = np.zeros_like(beta), np.zeros_like(u), -np.inf
         for _ in range(MOST_STEPS):
-            b = omega @ u
+            b = omega(u)
             loglik, r, D, H, g, gram = _sums(self.X, self.y, self.cohort.offsets, beta, b)
             loglik -= (u @ b + RIDGE * beta @ beta) / 2
             if loglik < reached - 1e-9 * abs(reached):
                 d_beta, d_u = d_beta / 2, d_u / 2
                 beta, u = beta - d_beta, u - d_u
                 continue
-            reached, A = loglik, self._information(D, sigma2_a, sigma2_g)
-            omega_H = omega @ H
-            TH, gap = H - A @ omega_H, r - u - A @ (omega @ (r - u))
+            reached, columns = loglik, np.column_stack([H, r - u])
+            spread = omega(columns)
+            columns -= self._times_A(D / (1 + sigma2_a * D), sigma2_g, spread)
+            omega_H, TH, gap = spread[:, :-1], columns[:, :-1], columns[:, -1]
             L = linalg.cholesky(gram - omega_H.T @ TH + RIDGE * np.eye(len(g)), lower=True)
             gradient = g - RIDGE * beta - gap @ omega_H
             d_beta = linalg.cho_solve((L, True), gradient)
@@ -135,8 +183,9 @@ class LogisticMixedModel:
             if gradient @ d_beta < 1e-14 and np.abs(d_u).max() < 1e-9:
                 self._beta, self._u, self._total = beta, u, total
                 B = TH @ linalg.solve_triangular(L, np.eye(len(g)), lower=True).T
-                return WorkingModel(sigma2_a, sigma2_g, beta, L, u + d_u, D, A, B, loglik)
-            damping = LARGEST_STEP / max(np.abs(omega @ d_u).max(), LARGEST_STEP)
+                u = u + d_u
+                return WorkingModel(sigma2_a, sigma2_g, beta, L, u, D, H, B, loglik, self.families)
+            damping = LARGEST_STEP / max(np.abs(omega(d_u)).max(), LARGEST_STEP)
             d_beta, d_u = damping * d_beta, damping * d_u
             beta, u = beta + d_beta, u + d_u
         self._beta = beta
@@ -148,18 +197,19 @@ class LogisticMixedModel:
         log_determinant = np.log(inflation).sum()
         if self.families is not None:
             nothing = np.zeros((len(inflation), 1))
-            log_determinant += self.families.whiten(model.D / inflation, model.sigma2_g, nothing)
+            log_determinant += self.families.gram(model.d, model.sigma2_g, nothing)[1]
         return float(model.penalized_loglik - log_determinant / 2)
 
-    def _covariance(self, sigma2_a: float, sigma2_g: float) -> sparse.csr_array:
-        own = _diagonal(np.full(self.cohort.n_people, sigma2_a))
-        return own + sigma2_g * self.K if self.K is not None and sigma2_g else own
-
-    def _information(self, D: np.ndarray, sigma2_a: float, sigma2_g: float) -> sparse.csr_array:
-        d = D / (1 + sigma2_a * D)
+    def _times_omega(self, sigma2_a: float, sigma2_g: float, x: np.ndarray) -> np.ndarray:
         if self.families is None or not sigma2_g:
-            return _diagonal(d)
-        return self.families.information(d, sigma2_g)
+            return sigma2_a * x
+        genetic = self.families.times_K(x.reshape(len(x), -1))
+        return sigma2_a * x + sigma2_g * genetic.reshape(x.shape)
+
+    def _times_A(self, d: np.ndarray, sigma2_g: float, x: np.ndarray) -> np.ndarray:
+        if self.families is None or not sigma2_g:
+            return d[:, None] * x
+        return self.families.times_A(d, sigma2_g, x)
 
     def _separation(self) -> InputError:
         spread = dict(zip(self.cohort.terms, self.cohort.X.std(axis=0), strict=True))
@@ -181,22 +231,6 @@ def _root(excess: Callable[[float], float], start: float, first_factor: float) -
             return brentq(excess, near, far, xtol=1e-10, rtol=1e-8)
         near, factor = far, min(factor**2, 2.0)
     return near
-
-
-def _diagonal(values: np.ndarray) -> sparse.csr_array:
-    places = np.arange(len(values) + 1)
-    return sparse.csr_array((values, places[:-1], places), shape=(len(values), len(values)))
-
-
-def _relationships(families: Families) -> sparse.csr_array:
-    rows, columns, values = [], [], []
-    for group in families.groups:
-        family, i, j = np.nonzero(group.K)
-        rows.append(group.members[family, i])
-        columns.append(group.members[family, j])
-        values.append(group.K[family, i, j])
-    places, n = (np.concatenate(rows), np.concatenate(columns)), len(families.diagonal)
-    return sparse.csr_array((np.concatenate(values), places), shape=(n, n))
 
 
 @vector_kernel

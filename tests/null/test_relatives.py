@@ -1,12 +1,17 @@
 """Family blocks against the dense formula."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.linalg import block_diag
 from scipy.optimize import minimize_scalar
 
+from benchmarks import large_families
 from dlong.core.errors import InputError
 from dlong.core.kinship import Kinship
+from dlong.null import families as families_module
 from dlong.null.adjustments import related_scores
 from dlong.null.families import LARGEST_FAMILY, SMALL_FAMILY, Families
 from dlong.null.regression import orthonormal_columns
@@ -116,3 +121,57 @@ def test_one_value_a_person_matches_generalised_least_squares():
     scores = related_scores(z, a, F, Families.of(kinship_of(K)))
     assert_allclose(scores.u, root * (P @ z), atol=1e-5)
     assert_allclose(score_covariance(scores), root[:, None] * P * root, atol=1e-5)
+
+
+def large_and_small(shape):
+    """Two large families beside small ones, with twins in the first."""
+    rng = np.random.default_rng(5)
+    large, genetic = getattr(large_families, shape)(240, rng)
+    K = np.diag(large.diagonal)
+    K[large.first, large.second] = K[large.second, large.first] = large.relationship
+    twice = np.r_[0, np.arange(len(K))]
+    small = sibships([1, 1, 2, 3])
+    genetic = np.vstack([genetic[twice], genetic[:, ::-1], rng.normal(size=(len(small), 3))])
+    return kinship_of(block_diag(K[np.ix_(twice, twice)], K, small)), genetic
+
+
+@pytest.mark.parametrize(
+    ("shape", "trait", "heritable"),
+    [("pedigree", "serial", 1), ("isolate", "serial", 0), ("isolate", "binary", 1)],
+)
+def test_sketches_of_large_families_lead_to_the_exact_fit(shape, trait, heritable, monkeypatch):
+    kinship, genetic = large_and_small(shape)
+    cohort = large_families.traits(heritable * genetic, np.random.default_rng(6))[trait]
+    cohort = replace(cohort, X=cohort.X[:, :4], terms=cohort.terms[:4])
+    options = {"family": "binomial" if trait == "binary" else "gaussian", "covariance": "intercept"}
+    factorise, sizes = families_module.factorise, []
+    monkeypatch.setattr(
+        families_module, "factorise", lambda H: (sizes.append(len(H)), factorise(H))
+    )
+    sketched = fit(cohort, kinship, **options)
+    assert sum(size > families_module.LARGE_FAMILY for size in sizes) <= 14
+    monkeypatch.setattr(families_module, "LARGE_FAMILY", LARGEST_FAMILY)
+    exact = fit(cohort, kinship, **options)
+    assert variances(sketched) == pytest.approx(variances(exact), rel=2e-3, abs=1e-4)
+    for kind, scores in exact.scores.items():
+        assert_allclose(sketched.scores[kind].u, scores.u, atol=1e-3 * scores.u.std())
+        assert_allclose(sketched.scores[kind].a, scores.a, rtol=1e-3)
+
+
+@pytest.mark.parametrize("shape", ["pedigree", "thresholded", "isolate"])
+def test_a_calibrated_sketch_has_the_true_value_and_slope_at_its_point(shape):
+    families, rng = Families.of(large_and_small(shape)[0]), np.random.default_rng(7)
+    n = len(families.diagonal)
+    d, rows = rng.uniform(0.2, 3, n) * (np.arange(n) != 9), rng.normal(size=(n, 3))
+    stand_ins = []
+    families.settle(lambda among, _: stand_ins.append(among), lambda _: (d, 0.7, rows), None)
+    change = 1e-3 * rng.normal(size=n)
+
+    def value_and_slope(among):
+        down, at, up = (
+            np.append(*among.gram(d * (1 + step * change), 0.7, rows.copy())) for step in (-1, 0, 1)
+        )
+        return np.r_[at, (up - down) * 1e3, among.traces(d, 0.7)]
+
+    assert stand_ins[-1].sketch is not None
+    assert_allclose(value_and_slope(stand_ins[-1]), value_and_slope(families), atol=2e-3)
