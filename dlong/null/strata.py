@@ -17,6 +17,8 @@ SHARE_OF_CASES, FEWEST_CASES = 0.1, 5
 WIDEST_RATIO = 1.5
 FEWEST_PEOPLE = 30
 TIED = 1e-9
+# That the strata need no evening counts as much as this many cases.
+PRIOR_CASES = 5
 
 
 def score_strata(
@@ -119,14 +121,16 @@ def _even(
     def residual(x: np.ndarray) -> np.ndarray:
         return used * (x - means(x)) - basis @ (x @ basis) / len(x)
 
-    x = residual(u - trend)
+    # Rescaling the cases' scores costs power. The ridge is in F's own units, so it spares them
+    # wherever the strata already tell people apart.
+    ridge = PRIOR_CASES * (u @ u) / n_cases * np.eye(F.shape[1])
+    x, beta = residual(u - trend), np.zeros(F.shape[1])
     for _ in range(3):
         squares = (x + trend) ** 2
         variance = means(squares)
-        # A ridge of one case's weight keeps the steps small where cases are few.
-        information = (basis.T * variance) @ basis + (u @ u) / n_cases * np.eye(basis.shape[1])
-        log_ratio = basis @ np.linalg.solve(information, (squares - variance) @ basis)
-        x = residual(x * np.exp(-np.clip(log_ratio, -0.5, 0.5) / 2))
+        information = (within.T * variance) @ within + ridge
+        step = np.linalg.solve(information, (squares - variance) @ within - ridge @ beta)
+        x, beta = residual(x * np.exp(-np.clip(within @ step, -0.5, 0.5) / 2)), beta + step
     return x + trend
 
 
