@@ -9,7 +9,7 @@ import pandas as pd
 
 from dlong.api.job import Job
 from dlong.association.draws import Atoms
-from dlong.association.row_evidence import COUNTS, ESTIMATES, EVIDENCE, no_evidence
+from dlong.association.row_evidence import COUNTS, ESTIMATES, NOTE, row_evidence
 from dlong.association.trait import TraitScores
 from dlong.core.digests import checksum
 from dlong.core.kinds import Kind
@@ -46,22 +46,24 @@ def write_summary(job: Job, scan: Scan, staging: Path) -> None:
         return
     sets, store = scan.sets, staging / SUMMARY
     writers = [PartWriter(store, place) for place in range(len(scan.models))]
-    evidence = no_evidence((*scan.rows.shape, len(scan.context.kinds)))
+    notes = [[np.empty(0)] for _ in writers]
     start, end, given = sets.start, sets.end, job.settings[SetOptions]
     if not (plan.has_variants or given.window or given.is_given("regions")):
         start = np.where(start > 0, start - (start - 1) % SPAN_STEP, 0)
         end = end + -end % SPAN_STEP
     pairs: dict[str, int] = {}
-    for result in scan.saved_results():
-        for trait, piece in unpacked(result.summary).items():
-            if "tested" in piece:
-                own = piece.pop("evidence").view(EVIDENCE).reshape(-1, *evidence.shape[2:])
-                evidence[trait, piece.pop("tested")] = own
+    for packed in scan.saved_summaries():
+        for trait, piece in unpacked(packed).items():
+            # A view would keep the whole batch in memory.
+            notes[trait].append(np.array(piece.pop("notes", ())))
             if piece:
                 writers[trait].append(_with_names(piece, scan.genotypes.variants, pairs))
     parts = []
     for place, writer in enumerate(writers):
-        about, rows = _about(job, scan, place), evidence[place]
+        about, own = _about(job, scan, place), np.concatenate(notes[place]).view(NOTE)
+        rows = row_evidence(own, scan.rows[place], scan.context.kinds)
+        if about.family != "binomial":
+            rows["case_carriers"][...] = np.nan
         if plan.min_cell:
             rows = coarsened(rows, about)
         is_lost = np.isin(scan.rows[place]["status"].astype(str), list(INCOMPLETE)).any(axis=(1, 2))
@@ -113,6 +115,8 @@ def coarsened(rows: np.ndarray, about: About) -> np.ndarray:
         is_small = ~np.all([c > min_cell * (1 + k // 2) for k, c in enumerate(cells)], axis=0)
         for name in ("beta", "se", "case_carriers"):
             rows[name][is_small] = np.nan
+    # Dosages can sum to less than their carriers, and only a stand-in may lack this count.
+    rows["mac"] = np.maximum(rows["mac"], min_cell + 1)
     for name in COUNTS:
         rows[name] = np.where(rows[name] == 0, 0, rounded(rows[name], min_cell))
     return rows
@@ -157,7 +161,7 @@ def _about(job: Job, scan: Scan, place: int) -> About:
         effect_scale=TRAIT if TRAIT in model.level.scales else model.effect_scale,
         unit=cohort.unit,
         spread=_roughly((high - low) * (is_shown and trait.is_case is None)),
-        rank_sd=float(np.nan_to_num(model.rank_sd)) * plan.has_variants,
+        rank_sd=float(np.nan_to_num(model.rank_sd)) if plan.has_variants else 0.0,
         follow_up=_roughly(follow_up),
         n_people=count(model.n_people),
         n_obs=count(model.n_obs) if count(model.n_people) else 0,

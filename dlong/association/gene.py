@@ -80,7 +80,7 @@ class Gene:
 
     def under(self, options: ScanOptions) -> "Gene":
         """Return the gene under laxer limits on frequency and count."""
-        is_limited = np.isin(self.fates, (Fate.TOO_RARE, Fate.TOO_COMMON)).any()
+        is_limited = Fate.TOO_RARE in (fates := self.fates.tobytes()) or Fate.TOO_COMMON in fates
         return Gene(*self._given, self.trait, options) if is_limited else self
 
     def scores(self, kind: Kind) -> RegionScores:
@@ -138,9 +138,13 @@ class Row:
 
     def weight_of_each(self) -> np.ndarray:
         """Return the kernel weight of each chosen variant; collapsed ones share theirs."""
+        return self.of_each(self.weights)
+
+    def of_each(self, of_columns: np.ndarray) -> np.ndarray:
+        """Spread values of the tested columns over the chosen variants."""
         if self._collapsed is None:
-            return self.weights
-        return self.weights[np.where(self.merged, -1, np.cumsum(~self.merged) - 1)]
+            return of_columns
+        return of_columns[np.where(self.merged, -1, np.cumsum(~self.merged) - 1)]
 
     def test(self, scores: RegionScores, tests: Collection[str]) -> dict[str, Any]:
         """Test the row against one kind's scores."""

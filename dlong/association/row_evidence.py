@@ -5,15 +5,16 @@ kernel test is kept as its p-value, with one scaled chi-square in place of its d
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from scipy.special import ndtri_exp
 
+from dlong.association.disclosure import releasable
 from dlong.association.effects import Z_95
-from dlong.association.gene import Gene, Row
+from dlong.association.gene import Row
 from dlong.association.tail import LOG_10
+from dlong.core.jit import kernel
 from dlong.core.kinds import Kind
 
 ESTIMATES = (("beta", "se"), ("beta_log", "se_log"), ("beta_sd", "se_sd"))
@@ -24,8 +25,11 @@ FIELDS = (
     *COUNTS,
 )
 EVIDENCE = np.dtype([(name, "<f8") for name in FIELDS])
-MOST_DF = 100
-GLANCE = 2048
+# What the results lack. `row` is a place in the grid of sets, masks and limits, and `source` that
+# of the row whose evidence it takes, or `WITHHELD`.
+_MOMENTS = ("sign", "variance", "n_draws", "squares", "cubes")
+NOTE = np.dtype([(name, float) for name in ("row", "source", "kind", *_MOMENTS)])
+MOST_DF, WITHHELD = 100, -1
 _TESTED = b"ok", b"burden_collinear"
 
 
@@ -36,122 +40,113 @@ def no_evidence(shape: int | tuple[int, ...]) -> np.ndarray:
     return rows
 
 
-def gene_evidence(
+def is_stand_in(evidence: np.ndarray) -> np.ndarray:
+    """Mark the withheld rows that repeat a smaller one."""
+    return (evidence["carriers"] > 0) & np.isnan(evidence["mac"])
+
+
+def gene_notes(
     rows: Mapping[tuple[int, int], Row],
     records: np.ndarray,
+    position: int,
     kinds: Sequence[Kind],
     is_own: np.ndarray,
     min_cell: int,
-) -> np.ndarray:
-    """Return a tested gene's evidence, shape (masks, limits, kinds).
+) -> Iterator[tuple[float, ...]]:
+    """Yield a `NOTE` for each row and kind of a tested gene.
 
     `rows` and `records` are by mask and limit. `is_own` marks the variants that no earlier set has.
     A row that may not be shown takes the evidence of the largest one within it that may.
     """
-    found = no_evidence((*records.shape, len(kinds)))
     places = {row: at for at, row in sorted(rows.items(), key=lambda pair: len(pair[1].chosen))}
-    members = np.zeros((len(places), len(is_own)), bool)
-    for member, row in zip(members, places, strict=True):
-        member[row.chosen] = True
-    within, order = ~(members[None] & ~members[:, None]).any(axis=2), list(places)
+    first, n_limits, gene = position * records.size, records.shape[1], next(iter(places)).gene
     for k, kind in enumerate(kinds):
-        if not places or kind not in order[0].gene.trait.scores:
+        if (people := gene.trait.scores.get(kind)) is None:
             continue
-        status = kind.column("status")
-        tested = [i for i, row in enumerate(order) if records[places[row]][status] in _TESTED]
-        shown = tested
-        if min_cell and tested:
-            shown = releasable(order[0].gene, kind, members, tested, is_own, min_cell)
-        own = {i: _evidence(order[i], kind, records[places[order[i]]]) for i in shown}
-        for at, row in rows.items():
-            if inner := [i for i in shown if within[order.index(row), i]]:
-                found[(*at, k)] = own[inner[-1]]
+        status = records[kind.column("status")]
+        shown = [row for row, at in places.items() if status[at] in _TESTED]
+        if min_cell:
+            candidates = [(row.chosen, _loudness(row)) for row in shown]
+            shown = [
+                shown[i] for i in releasable(gene.alleles, people, candidates, is_own, min_cell)
+            ]
+        own = {row: _moments(row, kind) for row in shown}
+        for (mask, limit), row in rows.items():
+            place = first + mask * n_limits + limit
+            if row in own:
+                yield place, place, k, *own[row]
+            elif inner := [s for s in shown if min_cell and np.isin(s.chosen, row.chosen).all()]:
+                mask, limit = places[inner[-1]]
+                yield place, first + mask * n_limits + limit, k, *own[inner[-1]]
             elif min_cell:
-                found[(*at, k)] = np.nan
+                yield place, WITHHELD, k, *[math.nan] * len(_MOMENTS)
+
+
+def row_evidence(notes: np.ndarray, results: np.ndarray, kinds: Sequence[Kind]) -> np.ndarray:
+    """Return one trait's evidence, with the shape of its `results` and a last axis for kinds."""
+    found = no_evidence((results.size, len(kinds)))
+    for k, kind in enumerate(kinds):
+        own = notes[notes["kind"] == k]
+        found[own["row"].astype(int), k] = np.nan
+        own = own[own["source"] != WITHHELD]
+        records = results.ravel()[own["source"].astype(int)]
+        found[own["row"].astype(int), k] = _evidence(own, records, kind)
+    return found.reshape(*results.shape, len(kinds))
+
+
+def _evidence(notes: np.ndarray, records: np.ndarray, kind: Kind) -> np.ndarray:
+    found, names = np.full(len(notes), np.nan, EVIDENCE), records.dtype.names or ()
+
+    def result(name: str) -> np.ndarray:
+        column = kind.column(name)
+        return records[column] if column in names else np.full(len(notes), np.nan)
+
+    found["carriers"] = result("n_carriers")
+    found["mac"] = np.where(notes["row"] == notes["source"], records["mac"], np.nan)
+    if "n_case_carriers" in names:
+        found["case_carriers"] = records["n_case_carriers"]
+    size = -ndtri_exp(-LOG_10 * result("mlog10p_lbt") - math.log(2))
+    found["z"], found["mlog10p_kernel"] = np.copysign(size, notes["sign"]), result("mlog10p_lskat")
+    found["variance"], found["n_draws"] = notes["variance"], notes["n_draws"]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        df = np.rint(notes["squares"] ** 3 / notes["cubes"] ** 2).clip(1, MOST_DF)
+        found["kernel_df"] = np.where(notes["cubes"] > 0, df, 1)
+        found["kernel_scale"] = np.sqrt(notes["squares"] / found["kernel_df"])
+        percent = result("percent_allele")
+        found["beta_log"] = middle = np.log1p(np.where(percent > -100, percent, np.nan) / 100)
+        found["se_log"] = (np.log1p(result("upper_percent") / 100) - middle) / Z_95
+    found["beta"], found["se"] = result("beta_allele"), result("se_allele")
+    found["beta_sd"], found["se_sd"] = result("beta_sd"), result("se_sd")
     return found
 
 
-def releasable(
-    gene: Gene,
-    kind: Kind,
-    members: np.ndarray,
-    candidates: list[int],
-    is_own: np.ndarray,
-    min_cell: int,
-) -> list[int]:
-    """Choose rows in turn, so that no sum or difference of them is left with a few carriers.
-
-    Variants that are in the same chosen rows form a cell, and any combination of rows weighs a
-    cell's variants alike. It is safe if it cannot vanish on every large cell: that is, if the rows
-    are as independent on the large cells as on all. Counting only a set's own variants extends this
-    to overlapping sets, since the last set of a combination brings variants that no other has.
-    """
-    people, n_people = gene.trait.scores[kind], gene.trait.people.n_people
-    alleles = gene.alleles
-
-    def is_large(cell: np.ndarray) -> bool:
-        if (mac := alleles.mac[cell]).sum() <= min_cell / 2:
-            return False
-        # Scores sum to 0, so one dose in nearly everybody describes the few who differ.
-        is_even = abs(mac.sum() - n_people) <= min_cell
-        # A glance at the commonest variant nearly always settles it.
-        start, stop = alleles.offsets[cell[mac.argmax()] :][:2]
-        some = slice(start, min(stop, start + GLANCE))
-        seen = alleles.person[some][alleles.called[some] & (alleles.dose[some] >= 0.5)]
-        if not is_even and people.n_informative(seen) > min_cell:
-            return True
-        carriers = np.flatnonzero(alleles.carriers(cell, n_people)[0])
-        n_apart = n_people - len(carriers) if is_even else n_people
-        return min(people.n_informative(carriers), n_apart) > min_cell
-
-    chosen: list[int] = []
-    # Each cell's variants, and which of the chosen rows have it.
-    cells: list[tuple[np.ndarray, tuple[bool, ...]]] = [(np.arange(len(is_own)), ())]
-    for candidate in candidates:
-        split = [
-            (part, (*pattern, is_in))
-            for cell, pattern in cells
-            for is_in in (True, False)
-            if len(part := cell[members[candidate, cell] == is_in])
-        ]
-        used = [(cell, pattern) for cell, pattern in split if any(pattern)]
-        large = [pattern for cell, pattern in used if is_large(cell[is_own[cell]])]
-        if len(large) == len(used) or _rank(large) == _rank([pattern for _, pattern in used]):
-            chosen, cells = [*chosen, candidate], split
-    return chosen
+def _loudness(row: Row) -> np.ndarray:
+    """Return the variance that a carrier of each variant adds to the burden, after covariates."""
+    level = row.level
+    return row.of_each(_left_of(row.burden_weights, level.variance, level.unadjusted))
 
 
-def _rank(patterns: list[tuple[bool, ...]]) -> int:
-    return int(np.linalg.matrix_rank(np.array(patterns, float))) if patterns else 0
-
-
-def _evidence(row: Row, kind: Kind, record: Any) -> tuple[float, ...]:
-    results = dict(zip(record.dtype.names, record.item(), strict=True))
-
-    def result(name: str) -> float:
-        return results.get(kind.column(name), math.nan)
-
+def _moments(row: Row, kind: Kind) -> tuple[float, ...]:
     tails = row.tails[row.gene.trait.scores[kind]]
-    scores, found = tails.scores, {"carriers": result("n_carriers"), "mac": record["mac"]}
-    if not math.isnan(mlog10p := result("mlog10p_lbt")):
-        w = row.burden_weights * scores.informative
-        size = -ndtri_exp(-LOG_10 * mlog10p - math.log(2))
-        parts = w**2 * scores.variance
-        found["z"], found["variance"] = math.copysign(size, w @ scores.S), scores.burden_variance(w)
-        # As many people with equal weights would give the burden the same skewness.
-        one = scores.people.mean_variance
-        found["n_draws"] = parts.sum() ** 3 / (np.abs(w) @ parts) ** 2 / one
-    if not math.isnan(mlog10p := result("mlog10p_lskat")):
-        _, squares, cubes, _ = tails.kernel()[1].power_sums()
-        df = min(max(round(squares**3 / cubes**2), 1), MOST_DF) if cubes > 0 else 1
-        found |= {"mlog10p_kernel": mlog10p, "kernel_df": df}
-        found["kernel_scale"] = math.sqrt(squares / df)
-    percent, upper = result("percent_allele"), result("upper_percent")
-    if percent > -100:
-        middle = math.log1p(percent / 100)
-        found |= {"beta_log": middle, "se_log": (math.log1p(upper / 100) - middle) / Z_95}
-    found |= {"beta": result("beta_allele"), "se": result("se_allele")}
-    found |= {"beta_sd": result("beta_sd"), "se_sd": result("se_sd")}
-    if row.gene.trait.is_case is not None:
-        found["case_carriers"] = record["n_case_carriers"]
-    return tuple(found.get(name, math.nan) for name in FIELDS)
+    scores = tails.scores
+    _, squares, cubes, _ = tails.kernel()[1].power_sums()
+    w = row.burden_weights * scores.informative
+    if not (variance := scores.burden_variance(w)):
+        return math.nan, math.nan, math.nan, squares, cubes
+    n_draws = _equal_variance(w, scores.variance) / scores.people.mean_variance
+    return tails.effect(w, variance)[0], variance, n_draws, squares, cubes
+
+
+@kernel
+def _left_of(weights: np.ndarray, variance: np.ndarray, unadjusted: np.ndarray) -> np.ndarray:
+    return weights**2 * np.maximum(variance, 0.0) / np.maximum(unadjusted, 1e-300)
+
+
+@kernel
+def _equal_variance(weights: np.ndarray, variances: np.ndarray) -> float:
+    """Return the variance of the carriers who, with weights of 1, would be as skewed."""
+    squares = cubes = 0.0
+    for j in range(len(weights)):
+        squares += weights[j] ** 2 * variances[j]
+        cubes += abs(weights[j]) ** 3 * variances[j]
+    return squares**3 / cubes**2

@@ -54,13 +54,8 @@ class Mixture(NamedTuple):
 
     def power_sums(self) -> np.ndarray:
         """Return the sums of the first four powers of the weights."""
-        a, b = self.diagonal, self.off_diagonal
-        square_0 = a**2 + np.append(b**2, 0) + np.append(0, b**2)
-        square_1, square_2 = b * (a[:-1] + a[1:]), b[:-1] * b[1:]
-        third = a @ square_0 + 2 * b @ square_1
-        fourth = square_0 @ square_0 + 2 * (square_1 @ square_1 + square_2 @ square_2)
-        rest = self.rest_df * self.rest_scale ** np.arange(1, 5)
-        return np.array([a.sum() + self.shift, square_0.sum(), third, fourth]) + rest
+        rest = float(self.rest_scale), float(self.rest_df), float(self.shift)
+        return _power_sums(self.diagonal, self.off_diagonal, *rest)
 
     def liu_log_sf(self, q: float) -> float:
         """Approximate `log_sf` as the LSKAT paper does, by matching skewness (Liu et al. 2009)."""
@@ -209,3 +204,19 @@ def _log_sf(q: float, diagonal: np.ndarray, coupling: np.ndarray, scale: float, 
         first, spacing, step = step / 2, step, step / 2
     log_tail = K - c * q + math.log(integral * width / abs(c) / math.pi)
     return log_tail if c > 0 else math.log1p(-math.exp(log_tail))
+
+
+@kernel
+def _power_sums(a: np.ndarray, b: np.ndarray, scale: float, df: float, shift: float) -> np.ndarray:
+    """Take traces from the three diagonals of the square of M, whose own are a and b."""
+    sums = df * scale ** np.arange(1, 5)
+    sums[0] += shift
+    for j in range(len(a)):
+        before, after = b[j - 1] if j else 0.0, b[j] if j < len(b) else 0.0
+        square_0, square_2 = a[j] ** 2 + before**2 + after**2, before * after
+        square_1 = after * (a[j] + a[j + 1]) if j < len(b) else 0.0
+        sums[0] += a[j]
+        sums[1] += square_0
+        sums[2] += a[j] * square_0 + 2 * after * square_1
+        sums[3] += square_0**2 + 2 * (square_1**2 + square_2**2)
+    return sums

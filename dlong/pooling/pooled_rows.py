@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import chdtrc, chdtri, gammaln
 
 from dlong.association.draws import Atoms, Draws, Terms
-from dlong.association.row_evidence import COUNTS, ESTIMATES, MOST_DF
+from dlong.association.row_evidence import COUNTS, ESTIMATES, MOST_DF, is_stand_in
 from dlong.association.tail import LOG_10, mixture_log_sf, normal_log_p
 from dlong.core.variant_sets import offsets_of
 
@@ -29,6 +29,12 @@ def has_kernel(evidence: np.ndarray) -> np.ndarray:
     return (evidence["mlog10p_kernel"] >= 0) & (
         evidence["kernel_scale"] * evidence["kernel_df"] > 0
     )
+
+
+def withhold_lone_stand_ins(evidence: np.ndarray) -> None:
+    """A smaller row adds to the other cohorts' evidence, but is not itself a test of this one."""
+    stands_in = is_stand_in(evidence)
+    evidence[stands_in & ~((evidence["carriers"] > 0) & ~stands_in).any(axis=0)] = np.nan
 
 
 def burden_log_p(evidence: np.ndarray, skewness: Sequence[float]) -> np.ndarray:
@@ -85,8 +91,10 @@ def described(evidence: np.ndarray, is_binary: bool) -> np.ndarray:
     found, has_z = np.full(evidence.shape[1], np.nan, POOLED), has_burden(evidence)
     used = has_z | has_kernel(evidence) | (evidence["carriers"] > 0)
     found["n_cohorts"] = used.sum(axis=0)
-    for name in COUNTS:
+    for name in ("carriers", "case_carriers"):
         found[name] = np.where(used, evidence[name], 0).sum(axis=0)
+    least = np.where(is_stand_in(evidence), evidence["carriers"], evidence["mac"])
+    found["mac"] = np.where(used, least, 0).sum(axis=0)
     z, variance = np.where(has_z, evidence["z"], 0), np.where(has_z, evidence["variance"], 0)
     with np.errstate(divide="ignore", invalid="ignore"):
         # Cochran's Q, on the scale that was tested.

@@ -60,12 +60,12 @@ class Scan:
             self.rows[:, [batch.positions[0] for batch in alone]] = context.untested((), "failed")
             batches = [single for batch in lost if batch not in alone for single in _split(batch)]
 
-    def saved_results(self) -> Iterator[BatchResult]:
+    def saved_summaries(self) -> Iterator[np.ndarray]:
         """Read the finished batches again, in the sets' order, for what is too large to hold."""
         for _, name in sorted(self.finished.items()):
             if not (saved := self.checkpoints and self.checkpoints.get(name)):
                 raise InputError("A finished batch was lost from the output folder. Run again.")
-            yield BatchResult(**np.load(io.BytesIO(saved)))
+            yield np.load(io.BytesIO(saved))["summary"]
 
     def _plan(self, checkpoints: Checkpoints | None) -> list[Batch]:
         """A resumed run keeps its first plan, whatever workers it has now."""

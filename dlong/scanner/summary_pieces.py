@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from dlong.association.gene import Gene, Row
-from dlong.association.row_evidence import gene_evidence
+from dlong.association.row_evidence import gene_notes
 from dlong.association.sides import is_between_people
 from dlong.association.trait import TraitScores
 from dlong.association.variant_evidence import kind_columns, variant_columns
@@ -74,8 +74,8 @@ class Pieces:
         plan, found = self.plan, dict[str, np.ndarray]()
         if rows:
             is_own = plan.is_own(gene.variant, position)
-            evidence = gene_evidence(rows, records, self.kinds, is_own, plan.min_cell)
-            found |= {"evidence": evidence.ravel().view(float), "tested": np.array([position])}
+            notes = gene_notes(rows, records, position, self.kinds, is_own, plan.min_cell)
+            found["notes"] = np.array(list(notes), float).ravel()
         if plan.has_variants and len((gene := gene.under(widened(gene.options))).variant):
             found |= {"set": np.array([position]), "n_variants": np.array([len(gene.variant)])}
             found |= variant_columns(gene)
@@ -83,12 +83,14 @@ class Pieces:
                 if separable(gene.trait, kind):
                     found |= {f"{k}/{name}": x for name, x in kind_columns(gene, kind).items()}
         for name, values in found.items():
-            stored = values.astype(TYPES.get(name.rpartition("/")[2], values.dtype))
-            self._arrays[f"{trait}/{name}"].append(stored)
+            self._arrays[f"{trait}/{name}"].append(values)
 
     def packed(self) -> np.ndarray:
         """Return a line of JSON and the arrays' bytes. NumPy's archives are slow to open."""
-        joined = {name: np.concatenate(parts) for name, parts in self._arrays.items()}
+        joined = {
+            name: np.concatenate(parts, dtype=TYPES.get(name.rpartition("/")[2]), casting="unsafe")
+            for name, parts in self._arrays.items()
+        }
         header = json.dumps([(name, each.dtype.str, len(each)) for name, each in joined.items()])
         content = b"".join([header.encode(), b"\n", *(each.tobytes() for each in joined.values())])
         return np.frombuffer(content, np.uint8)

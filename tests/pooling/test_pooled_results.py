@@ -1,5 +1,8 @@
 """A meta-analysis against own scans, the pooled scan, the dense formula and the truth."""
 
+import json
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +15,7 @@ from dlong.association.draws import Atoms, Draws, Terms
 from dlong.association.row_evidence import no_evidence
 from dlong.association.tail import mixture_log_sf
 from dlong.execution.executor import LocalExecutor, Lost
-from dlong.pooling import stacked_scores
+from dlong.pooling import meta_tasks, stacked_scores
 from dlong.pooling.pooled_rows import burden_log_p, kernel_log_p
 from dlong.report.plots import forest_plot
 from tests.helpers import dlong_command, read_tsv
@@ -165,6 +168,28 @@ def test_a_gene_that_kills_workers_fails_alone(sites, monkeypatch):
     found = table(pool(*folders, top_genes=0, workers=2))
     assert (found["status"]["G9"] == "failed").all() and found["p_lbt"]["G9"].isna().all()
     assert_allclose(*(each[TESTS].drop("G9", level="gene") for each in (found, expected)))
+
+
+def test_a_stopped_run_resumes_unless_its_choices_change(sites, tmp_path, monkeypatch):
+    folders, original = sites["variants"][0], meta_tasks.pool_batch
+
+    def stopping(pooling, batch):
+        return original(pooling, batch) if 0 in batch.positions else sys.exit("killed")
+
+    def finish(**options):
+        results = pool(*folders, out=tmp_path, top_genes=0, **options)
+        assert not list(tmp_path.glob(".dlong-*checkpoints"))
+        return table(results), json.loads((tmp_path / "run.json").read_text())["batches"]
+
+    found = []
+    for options in ({"workers": 2}, {"min_mac": 1}):
+        with monkeypatch.context() as patch, pytest.raises(SystemExit):
+            patch.setattr(meta_tasks, "pool_batch", stopping)
+            pool(*folders, out=tmp_path)
+        found.append(finish(**options))
+    (resumed, counts), (fresh, other_counts) = found
+    assert (counts["finished"], counts["resumed"], other_counts["resumed"]) == (2, 1, 0)
+    pd.testing.assert_frame_equal(resumed, fresh)
 
 
 def test_the_command_writes_tables_and_a_page_with_forests(sites, tmp_path, capsys):

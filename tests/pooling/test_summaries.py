@@ -4,7 +4,6 @@ import json
 import shutil
 from itertools import product
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -13,9 +12,9 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from dlong import InputError
-from dlong.association.row_evidence import FIELDS, releasable
+from dlong.association.disclosure import releasable
+from dlong.association.row_evidence import FIELDS
 from dlong.core.digests import checksum
-from dlong.core.kinds import LEVEL
 from dlong.core.null_model import PersonScores
 from dlong.files.storage import Location
 from dlong.outputs import summary_store
@@ -73,26 +72,53 @@ def test_subtracting_rows_or_genes_cannot_isolate_a_person(population, tmp_path)
     own = table(population.run(PARTS["ukb"], tmp_path / "a", anno_file=tmp_path / "one", **options))
     assert own["mac"].diff().iloc[1] == 1
     smaller, larger = rows_in(tmp_path / "a")[1][0, :, 0]
-    assert np.isfinite(smaller["z"]) and smaller.tobytes() == larger.tobytes()
+    assert np.isfinite(smaller["z"]) and np.isnan(larger["mac"])
+    assert_array_equal(*([row[n] for n in FIELDS if n != "mac"] for row in (smaller, larger)))
+    assert table(pool(tmp_path / "a"))["status"].tolist() == ["ok", "withheld"]
+    population.run(PARTS["aou"], tmp_path / "other", anno_file=tmp_path / "one", **options)
+    assert table(pool(tmp_path / "a", tmp_path / "other"))["n_cohorts"].tolist() == [2, 2]
     population.run(PARTS["ukb"], tmp_path / "b", anno_file=tmp_path / "all", **options)
     part, rows = rows_in(tmp_path / "b")
     assert part.text("gene")[np.isfinite(rows["z"]).any(axis=(1, 2))].tolist() == ["INNER"]
 
 
-@pytest.mark.parametrize("seed", range(15))
-def test_no_combination_of_released_rows_has_few_carriers(seed):
+@pytest.mark.parametrize(
+    ("options", "is_shown"),
+    [
+        ({"weights": "flat"}, True),
+        ({"weights": "beta"}, False),
+        ({"weights": "balanced"}, False),
+        ({"weights": "flat", "condition": "rs5"}, False),
+    ],
+)
+def test_a_singleton_cannot_hide_behind_a_faint_variant(population, tmp_path, options, is_shown):
+    doses = population.doses.copy()
+    doses[4] = np.arange(doses.shape[1]) == 3
+    regions = population.regions[:1].assign(start=21, end=26)
+    own = table(population.run(slice(400), tmp_path, doses=doses, regions=regions, **options))
+    assert own["n_variants"].tolist() == [1, 2] and own["n_carriers"].max() > 100
+    assert np.isfinite(rows_in(tmp_path)[1]["z"]).ravel().tolist() == [False, is_shown]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_no_combination_of_released_rows_rests_on_few_carriers(seed):
     rng, min_cell = np.random.default_rng(seed), 8
-    doses = rng.random((12, 200)) < rng.choice([0.005, 0.02, 0.08], (12, 1))
+    doses = rng.random((12, 400)) < rng.choice([0.002, 0.01, 0.06], (12, 1))
     doses[np.arange(12), np.arange(12)] = True
-    people = PersonScores(np.zeros(200), np.ones(200), np.zeros((200, 0)))
-    trait = SimpleNamespace(scores={LEVEL: people}, people=SimpleNamespace(n_people=200))
-    gene = SimpleNamespace(trait=trait, alleles=alleles_of(doses * 1.0))
+    doses &= doses.cumsum(axis=0) == 1 if seed % 2 else True
+    weights = rng.choice([1, 0.8, 0.01], 12) if seed % 2 else np.ones(12)
+    people = PersonScores(np.zeros(400), np.ones(400), np.zeros((400, 0)))
     members = np.arange(12) < np.sort(rng.integers(1, 13, 3))[:, None]
-    members = np.vstack([members & (rng.random(12) < 0.6), members])
-    shown = releasable(gene, LEVEL, members, list(range(6)), np.ones(12, bool), min_cell)
+    members = np.vstack([members & (rng.random(12) < 0.6), members, np.ones(12, bool)])
+    members = members[members.any(axis=1)]
+    rows = [(np.flatnonzero(row), weights[row] ** 2) for row in members]
+    shown = releasable(alleles_of(doses * 1.0), people, rows, np.ones(12, bool), min_cell)
     combinations = np.array(list(product((-1, 0, 1), repeat=len(shown)))) @ members[shown]
-    carriers = np.count_nonzero(np.abs(combinations) @ doses, axis=1)
-    assert shown and carriers[carriers > 0].min() > min_cell
+    sums = (np.abs(combinations) * weights @ doses)[combinations.any(axis=1)]
+    assert (shown or seed % 2) and (np.count_nonzero(sums, axis=1) > min_cell).all()
+    if seed % 2:
+        sums = (np.sign(combinations) * weights @ doses)[combinations.any(axis=1)] ** 2
+        assert (sums.max(axis=1, initial=0) < 2 / min_cell * sums.sum(axis=1)).all()
 
 
 def test_few_cases_hide_the_effect_but_never_the_test(population, tmp_path):
