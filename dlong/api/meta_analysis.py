@@ -7,14 +7,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dlong import __version__
 from dlong.api.cohort_parts import cohort_table
 from dlong.api.job import Job, open_job
 from dlong.api.scan_output import count_statuses, write_tables
 from dlong.api.verb import verb
 from dlong.core.account import Count
 from dlong.core.kinds import describe
-from dlong.execution.checkpoints import Checkpoints, remove_checkpoints
 from dlong.options.commands import META, Settings
 from dlong.options.meta import MetaOptions
 from dlong.options.output import ReportOptions
@@ -33,8 +31,6 @@ from dlong.pooling.meta_verdict import meta_verdict, overlaps
 from dlong.scanner.gene_table import gene_table
 
 META_FILES = (*SCAN_FILES, "cohorts.tsv")
-# Apart from a scan's, whose unfinished work marks a folder as its own.
-CHECKPOINTS = ".dlong-meta-checkpoints"
 # Of the variants in several cohorts.
 MANY_DISPUTED = 0.05
 
@@ -57,7 +53,6 @@ def meta(settings: Settings) -> xr.Dataset:
         consortia = [Consortium.of(*each, options, job.account) for each in by_trait.items()]
         for consortium in consortia:
             apply_choices(consortium, options, settings[SetOptions], job.account)
-        job.record.batches = {"finished": 0, "resumed": 0}
         tables, lines, verdicts = zip(*(_pool(job, c, len(names)) for c in consortia), strict=True)
         table, cohorts = _joined(consortia, tables), pd.concat(lines, ignore_index=True)
         count_statuses(job, table)
@@ -71,7 +66,6 @@ def meta(settings: Settings) -> xr.Dataset:
                 write_table(cohorts, staging / "cohorts.tsv")
                 if settings[ReportOptions].report:
                     _write_report(job, consortia, table, genes, cohorts, staging)
-            remove_checkpoints(job.folder.location / CHECKPOINTS)
     results.encoding |= {"genes": genes, "cohorts": cohorts, "verdicts": job.record.verdicts}
     results.encoding["overviews"] = []
     return results
@@ -80,12 +74,8 @@ def meta(settings: Settings) -> xr.Dataset:
 def _pool(
     job: Job, consortium: Consortium, n_cohorts: int
 ) -> tuple[pd.DataFrame, pd.DataFrame, Verdict]:
-    pooling, checkpoints = Pooling(consortium), None
-    if job.folder:
-        fingerprint = f"{__version__} {consortium.fingerprint()}"
-        checkpoints = Checkpoints(job.folder.location / CHECKPOINTS, fingerprint)
-    assert job.record.batches is not None
-    found, is_failed = pooling.run(job.executor, checkpoints, job.record.batches)
+    pooling = Pooling(consortium)
+    found, is_failed = pooling.run(job.executor, job.checkpoints)
     shared = list(overlaps(consortium, found.evidence))
     table = meta_table(consortium, found.rows, found.evidence, is_failed, n_cohorts)
     _account_for(job, consortium, found)

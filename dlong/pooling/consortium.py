@@ -9,7 +9,6 @@ import pandas as pd
 from dlong.association.row_evidence import ESTIMATES, no_evidence
 from dlong.core.account import Account, Count
 from dlong.core.chromosomes import in_order
-from dlong.core.digests import digest
 from dlong.core.errors import InputError
 from dlong.core.kinds import Kind
 from dlong.core.variant_sets import VariantSets
@@ -101,13 +100,14 @@ class Consortium:
     def is_binary(self) -> bool:
         return self.members[0].about.family == "binomial"
 
-    def fingerprint(self) -> str:
-        """Hash the summaries' content and every choice, but no path."""
+    @property
+    def identity(self) -> tuple:
+        """The summaries' checksums and every choice, but no path."""
         members = [
             ([(p.about, p.arrays) for p in m.parts], m.gene_of, m.trait_factor, m.time_factor)
             for m in self.members
         ]
-        return digest(replace(self, members=[]), members)
+        return replace(self, members=[]), members
 
     def keep(self, places: np.ndarray, sets: VariantSets) -> None:
         """Go on with these sets, which stand for the present ones at these places."""

@@ -1,6 +1,5 @@
 """Map batches of genes over an executor, and isolate those that kill workers."""
 
-import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -71,50 +70,39 @@ class Pooling:
         held = (member.summary_of(kind).has_variants for member in self.consortium.members)
         return self.consortium.by_variants and any(held)
 
-    def run(
-        self, executor: Executor, checkpoints: Checkpoints | None, batch_counts: dict[str, int]
-    ) -> tuple[Pooled, np.ndarray]:
-        """Pool every gene, and count the batches. Also mark the genes that kept killing workers."""
+    def run(self, executor: Executor, checkpoints: Checkpoints) -> tuple[Pooled, np.ndarray]:
+        """Pool every gene. Also mark those that kept killing workers."""
         evidence = self.consortium.evidence()
         found = Pooled(
             np.full(evidence.shape[1:], np.nan, POOLED), evidence, np.zeros(len(TALLIES))
         )
         is_failed = np.zeros(n_genes := len(found.rows), bool)
         n_batches = min(max(-(-n_genes // MOST_GENES_A_BATCH), 2 * executor.slots), n_genes)
-        if checkpoints:
-            # A resumed run keeps its first plan, whatever workers it has now.
-            n_batches = int(checkpoints.get("plan") or n_batches)
-            checkpoints.put("plan", b"%d" % n_batches)
-        groups = np.array_split(np.arange(n_genes), n_batches)
-
-        def add(positions: np.ndarray, result: Pooled) -> None:
-            found.rows[positions], evidence[:, positions] = result.rows, result.evidence
-            found.tallies[:] += result.tallies
-            batch_counts["finished"] += 1
+        checkpoints = checkpoints.about(self.consortium.identity)
+        # A resumed run keeps its first plan, whatever workers it has now.
+        groups = np.array_split(np.arange(n_genes), checkpoints.kept("plan", int, n_batches))
 
         def keep(place: int, result: Pooled | Lost) -> None:
             positions = batches[place].positions
             if not isinstance(result, Lost):
-                if checkpoints:
-                    np.savez(content := io.BytesIO(), **result._asdict())
-                    checkpoints.put(_name(positions), content.getvalue())
-                add(positions, result)
+                found.rows[positions], evidence[:, positions] = result.rows, result.evidence
+                found.tallies[:] += result.tallies
             elif len(positions) > 1:
                 groups.extend(positions[:, None])
             else:
                 is_failed[positions] = True
 
         while groups:
-            batches = []
-            for each in groups:
-                if checkpoints and (saved := checkpoints.get(_name(each))):
-                    add(each, Pooled(**np.load(io.BytesIO(saved))))
-                    batch_counts["resumed"] += 1
-                else:
-                    batches.append(GeneBatch(each, evidence[:, each[0] : each[-1] + 1]))
-            groups = []
-            if batches:
-                executor.map(pool_batch, self, batches, description="Pooling genes", on_result=keep)
+            batches = [GeneBatch(each, evidence[:, each[0] : each[-1] + 1]) for each in groups]
+            saved, groups = checkpoints.about(groups), []
+            executor.map(
+                pool_batch,
+                self,
+                batches,
+                description="Pooling genes",
+                on_result=keep,
+                checkpoints=saved,
+            )
         return found, is_failed
 
     def without_each(
@@ -125,10 +113,6 @@ class Pooling:
         found = executor.map(pool_batch, self, batches, description="Leaving each cohort out")
         lost = np.full(batches[0].evidence.shape[1:], np.nan, POOLED)
         return [lost if isinstance(each, Lost) else each.rows for each in found]
-
-
-def _name(positions: np.ndarray) -> str:
-    return f"genes {positions[0]} to {positions[-1]}"
 
 
 def pool_batch(pooling: Pooling, batch: GeneBatch) -> Pooled:

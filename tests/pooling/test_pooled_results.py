@@ -1,6 +1,5 @@
 """A meta-analysis against own scans, the pooled scan, the dense formula and the truth."""
 
-import json
 import sys
 
 import numpy as np
@@ -171,25 +170,24 @@ def test_a_gene_that_kills_workers_fails_alone(sites, monkeypatch):
 
 
 def test_a_stopped_run_resumes_unless_its_choices_change(sites, tmp_path, monkeypatch):
-    folders, original = sites["variants"][0], meta_tasks.pool_batch
+    folders, original, done = sites["variants"][0], meta_tasks.pool_batch, []
 
     def stopping(pooling, batch):
         return original(pooling, batch) if 0 in batch.positions else sys.exit("killed")
 
-    def finish(**options):
-        results = pool(*folders, out=tmp_path, top_genes=0, **options)
-        assert not list(tmp_path.glob(".dlong-*checkpoints"))
-        return table(results), json.loads((tmp_path / "run.json").read_text())["batches"]
+    def counting(pooling, batch):
+        done.append(len(batch.positions))
+        return original(pooling, batch)
 
-    found = []
-    for options in ({"workers": 2}, {"min_mac": 1}):
-        with monkeypatch.context() as patch, pytest.raises(SystemExit):
-            patch.setattr(meta_tasks, "pool_batch", stopping)
-            pool(*folders, out=tmp_path)
-        found.append(finish(**options))
-    (resumed, counts), (fresh, other_counts) = found
-    assert (counts["finished"], counts["resumed"], other_counts["resumed"]) == (2, 1, 0)
-    pd.testing.assert_frame_equal(resumed, fresh)
+    found, given = [], {"top_genes": 0, "chrom": 1}
+    for name, options in (("same", {"workers": 2}), ("other", {"min_mac": 1})):
+        monkeypatch.setattr(meta_tasks, "pool_batch", stopping)
+        with pytest.raises(SystemExit):
+            pool(*folders, out=tmp_path / name, **given)
+        monkeypatch.setattr(meta_tasks, "pool_batch", counting)
+        found.append(table(pool(*folders, out=tmp_path / name, **given, **options)))
+    assert [size for size in done if size == 4] == [4, 4, 4] and 2 not in done
+    pd.testing.assert_frame_equal(*found)
 
 
 def test_the_command_writes_tables_and_a_page_with_forests(sites, tmp_path, capsys):
