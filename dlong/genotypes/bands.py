@@ -15,9 +15,9 @@ from dlong.files.storage import Location
 from dlong.genotypes import index
 from dlong.genotypes.call_chunks import CallChunks
 from dlong.genotypes.call_filter import OUTCOMES, tally_of
-from dlong.genotypes.calls import Calls
-from dlong.genotypes.fileset import by_block
+from dlong.genotypes.fileset import Piece, by_block
 from dlong.genotypes.layout import Layout
+from dlong.genotypes.packed import PackedCalls
 from dlong.genotypes.readers import CallReader, Placing, placed
 from dlong.genotypes.store import IMPORT_FOLDER
 
@@ -30,7 +30,7 @@ class Part:
 
     source: int
     first: int
-    piece: Calls
+    piece: Piece
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,8 +81,9 @@ class Writer:
         """Yield the records' calls, in parts that each lie within one block."""
         for source, some in by_block(records, self.source_starts):
             start, at = self.source_starts[source], 0
-            for piece in (each.calls() for each in self.readers[source].calls.pieces(some - start)):
-                done = 0
+            for each in self.readers[source].calls.pieces(some - start):
+                # Packed calls are listed once, for both the index and the chunks.
+                piece, done = each.listed() if isinstance(each, PackedCalls) else each, 0
                 for _, within in by_block(some[at : at + len(piece)], self.block_starts):
                     yield Part(source, within[0] - start, piece.between(done, done + len(within)))
                     done += len(within)
@@ -129,7 +130,7 @@ class Writer:
         files: dict[str, bytes] = {}
         for part in parts:
             placing, alleles = self.placings[part.source], self.readers[part.source].alleles
-            pieces.append(placing.calls(part.piece) if placing else part.piece)
+            pieces.append(placing.calls(part.piece.calls()) if placing else part.piece.calls())
             n_alts.append(alleles.n_alts(part.first + np.arange(len(part.piece))))
         for name, encoded in chunks.encode(pieces, n_alts).items():
             array = self.layout.calls[name]

@@ -1,7 +1,8 @@
 """The chunks of a new store's ``call_*`` arrays, drawn from the few calls that are unusual.
 
-A chunk's memory is kept filled with each record's usual call. The others are drawn in, and wiped
-once it is compressed, so only the compressor has to pass over every call.
+Where those are rare, calls and their mask are written from their runs. Otherwise a chunk's memory
+is kept filled with each record's usual call. The others are drawn in, and wiped once it is
+compressed, so only the compressor has to pass over every call.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,11 +13,14 @@ import numpy as np
 
 from dlong.core.jit import kernel
 from dlong.files.arrays import OwnArray
+from dlong.files.run_chunks import chunk_of_runs
 from dlong.genotypes.calls import Calls
 from dlong.genotypes.layout import FLOAT_MISSING, FLOAT_PADDING
 from dlong.genotypes.vcz import MASK, PHASED
 
 GENOTYPE, DOSAGE = "call_genotype", "call_DS"
+# Runs are the quicker way with at most this share of unusual calls, in chunks that are not tiny.
+RARE_SHARE, LEAST_CHUNK_CALLS = 0.03, 1 << 16
 # An array's values for one piece: by record for the usual call, and by entry.
 Values = tuple[np.ndarray, np.ndarray]
 
@@ -26,14 +30,14 @@ class CallChunks:
 
     def __init__(self, arrays: Mapping[str, OwnArray]) -> None:
         self._arrays = arrays
-        band, self._width = arrays[GENOTYPE].chunks[:2]
+        self._band, self._width = arrays[GENOTYPE].chunks[:2]
         self._firsts = range(0, arrays[GENOTYPE].shape[1], self._width)
         # A call's two alleles are one word, and a dosage is its bits, which keeps each NaN apart.
-        words = {GENOTYPE: (1, np.int16), PHASED: (1, np.bool_)}
-        words |= {DOSAGE: (arrays[DOSAGE].chunks[2], np.uint32)} if DOSAGE in arrays else {}
-        self._chunks = {n: np.zeros((band, self._width, k), t) for n, (k, t) in words.items()}
+        self._words: dict[str, tuple[int, type]] = {GENOTYPE: (1, np.int16), PHASED: (1, np.bool_)}
+        self._words |= {DOSAGE: (arrays[DOSAGE].chunks[2], np.uint32)} if DOSAGE in arrays else {}
+        self._chunks: dict[str, np.ndarray] = {}
         # The codec packbits puts the number of spare bits first.
-        n_bits = 2 * band * self._width
+        n_bits = 2 * self._band * self._width
         self._mask = np.zeros(1 + -(-n_bits // 8), np.uint8)
         self._mask[0] = -n_bits % 8
         self._compress_mask = numcodecs.get_codec(arrays[MASK].meta["compressor"]).encode
@@ -46,24 +50,46 @@ class CallChunks:
         self, pieces: Sequence[Calls], n_alts: Sequence[np.ndarray]
     ) -> dict[str, list[bytes]]:
         """Return each array's chunks of the band that these pieces make up."""
-        values = {GENOTYPE: list(map(_genotypes, pieces))}
+        encoded = self._from_runs(pieces)
+        values = {} if encoded else {GENOTYPE: list(map(_genotypes, pieces))}
         if any(piece.phased is not None for piece in pieces):
             values[PHASED] = list(map(_phases, pieces))
         if DOSAGE in self._arrays:
             width = self._arrays[DOSAGE].chunks[2]
             values[DOSAGE] = [_dosages(p, n, width) for p, n in zip(pieces, n_alts, strict=True)]
         rows = np.cumsum([0, *map(len, pieces)]).tolist()
-        encoded = {name: self._encode(name, pieces, rows, each) for name, each in values.items()}
-        encoded[MASK] = [self._encode_mask(pieces, rows, first) for first in self._firsts]
-        return (
-            encoded
-            if PHASED in encoded
-            else encoded | {PHASED: [self._unphased] * len(self._firsts)}
+        encoded |= {name: self._encode(name, pieces, rows, each) for name, each in values.items()}
+        if MASK not in encoded:
+            encoded[MASK] = [self._encode_mask(pieces, rows, first) for first in self._firsts]
+        if PHASED not in encoded:
+            encoded[PHASED] = [self._unphased] * len(self._firsts)
+        return encoded
+
+    def _from_runs(self, pieces: Sequence[Calls]) -> dict[str, list[bytes]]:
+        """Return the chunks of calls and of their mask, or nothing if the library does better."""
+        n_calls, counts = self._band * self._width, [np.diff(piece.offsets) for piece in pieces]
+        offsets = np.cumsum(np.concatenate([[0], *counts]))
+        if n_calls < LEAST_CHUNK_CALLS or offsets[-1] > RARE_SHARE * n_calls * len(self._firsts):
+            return {}
+        sample, usual, genotype = (
+            np.concatenate([getattr(piece, name) for piece in pieces])
+            for name in ("sample", "usual", "genotype")
         )
+        encoded: dict[str, list[bytes]] = {GENOTYPE: [], MASK: []}
+        for first in self._firsts:
+            runs = _runs(self._band, first, self._width, offsets, sample, usual, genotype)
+            for chunks, (values, lengths) in zip(encoded.values(), runs, strict=True):
+                if (chunk := chunk_of_runs(values, lengths)) is None:
+                    return {}
+                chunks.append(chunk)
+        return encoded
 
     def _encode(
         self, name: str, pieces: Sequence[Calls], rows: list[int], values: list[Values]
     ) -> list[bytes]:
+        if name not in self._chunks:
+            depth, word = self._words[name]
+            self._chunks[name] = np.zeros((self._band, self._width, depth), word)
         chunk, array, encoded = self._chunks[name], self._arrays[name], []
         usual = np.zeros_like(chunk[:, 0])
         usual[: rows[-1]] = np.concatenate([by_record for by_record, _ in values])
@@ -154,3 +180,42 @@ def _mark_absent(
             pair = 2 * np.int64(genotype[e, 0] < 0) + np.int64(genotype[e, 1] < 0)
             call = (row + j) * width + sample[e] - first
             bits[call >> 2] |= pair << (6 - 2 * (call & 3))
+
+
+@kernel
+def _runs(
+    n_rows: int,
+    first: int,
+    width: int,
+    offsets: np.ndarray,
+    sample: np.ndarray,
+    usual: np.ndarray,
+    genotype: np.ndarray,
+) -> tuple[tuple[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]:
+    """Return the bytes and lengths of the runs of one chunk of calls, and of its mask."""
+    spans, n_entries = np.empty((len(usual), 2), np.int64), 0
+    for j in range(len(usual)):
+        spans[j, 0], spans[j, 1] = _within(offsets, sample, j, first, width)
+        n_entries += spans[j, 1] - spans[j, 0]
+    calls = np.empty(3 * n_entries + len(usual) + 1, np.uint8)
+    masks = np.empty(2 * n_entries + 2, np.uint8)
+    call_runs, mask_runs = np.empty(len(calls), np.int32), np.empty(len(masks), np.int32)
+    masks[0], mask_runs[0] = -2 * n_rows * width % 8, 1
+    at, last_mask, last_byte = 0, 0, -1
+    for j in range(len(usual)):
+        done = 0
+        for e in range(spans[j, 0], spans[j, 1]):
+            place, one, other = sample[e] - first, genotype[e, 0], genotype[e, 1]
+            calls[at], calls[at + 1], calls[at + 2] = usual[j], one, other
+            call_runs[at], call_runs[at + 1], call_runs[at + 2] = 2 * (place - done), 1, 1
+            at, done, call = at + 3, place + 1, j * width + place
+            if one < 0 or other < 0:
+                if call >> 2 != last_byte:
+                    masks[last_mask + 1], mask_runs[last_mask + 1] = 0, (call >> 2) - last_byte - 1
+                    last_mask, last_byte = last_mask + 2, call >> 2
+                    masks[last_mask], mask_runs[last_mask] = 0, 1
+                masks[last_mask] |= (2 * (one < 0) + (other < 0)) << (6 - 2 * (call & 3))
+        calls[at], call_runs[at], at = usual[j], 2 * (width - done), at + 1
+    calls[at], call_runs[at] = 0, 2 * width * (n_rows - len(usual))
+    masks[last_mask + 1], mask_runs[last_mask + 1] = 0, (n_rows * width + 3) // 4 - last_byte - 1
+    return (calls, call_runs), (masks[: last_mask + 2], mask_runs[: last_mask + 2])

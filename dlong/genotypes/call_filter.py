@@ -151,8 +151,9 @@ def _judge(
     tally[JUDGED] = n_judged
 
 
-def tally_of(piece: Calls) -> np.ndarray:
-    return np.zeros(len(OUTCOMES), np.int64) if piece.tally is None else piece.tally.sum(axis=0)
+def tally_of(piece: object) -> np.ndarray:
+    tally = piece.tally if isinstance(piece, Calls) else None
+    return np.zeros(len(OUTCOMES), np.int64) if tally is None else tally.sum(axis=0)
 
 
 @dataclass(frozen=True)

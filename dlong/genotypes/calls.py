@@ -66,19 +66,6 @@ class Calls:
     tally: np.ndarray | None = None
 
     @classmethod
-    def of_counts(
-        cls,
-        n_samples: int,
-        offsets: np.ndarray,
-        sample: np.ndarray,
-        usual: np.ndarray,
-        count: np.ndarray,
-    ) -> "Calls":
-        """Build from each entry's number of ALT alleles, as int8 that is not 0 to 2 if missing."""
-        pairs = _PAIR_OF_COUNT.take(count.view(np.uint8), mode="clip")
-        return cls("", n_samples, offsets, sample, usual, pairs.view(np.int8).reshape(-1, 2))
-
-    @classmethod
     def of_genotypes(
         cls,
         name: str,
@@ -202,8 +189,8 @@ class ListedCalls:
 
     def calls(self) -> Calls:
         own = self.listed
-        count, usual = np.fmin(own.dose, 3).astype(np.int8), own.background.view(np.int8) // 2
-        return Calls.of_counts(self.n_samples, own.offsets, own.sample, usual, count)
+        usual, pairs = own.background.view(np.int8) // 2, _pairs(own.dose).view(np.int8)
+        return Calls("", self.n_samples, own.offsets, own.sample, usual, pairs.reshape(-1, 2))
 
 
 def bounded_spans(counts: np.ndarray) -> Iterator[tuple[int, int]]:
@@ -233,6 +220,14 @@ def _entries(differs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     places, firsts = np.flatnonzero(differs), np.arange(len(differs) + 1) * differs.shape[1]
     offsets = np.searchsorted(places, firsts)
     return places, offsets, (places - np.repeat(firsts[:-1], np.diff(offsets))).astype(np.int32)
+
+
+@kernel
+def _pairs(dose: np.ndarray) -> np.ndarray:
+    pairs = np.empty(len(dose), np.int16)
+    for e in range(len(dose)):
+        pairs[e] = _PAIR_OF_COUNT[np.uint8(dose[e] if dose[e] >= 0 else 3)]
+    return pairs
 
 
 @kernel

@@ -8,11 +8,10 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from dlong.core.carriers import Carriers
 from dlong.core.jit import count_bits, kernel
-from dlong.genotypes.calls import Calls, HalfCalls, bounded_spans
+from dlong.genotypes.calls import Calls, HalfCalls, ListedCalls, bounded_spans
 
 HOM_ALT, MISSING, HET, HOM_REF = range(4)
 DOSE_OF_CODE = np.array([2, np.nan, 1, 0], np.float32)
-COUNT_OF_CODE = np.array([2, -1, 1, 0], np.int8)
 # Small enough to stay in the processor's cache between counting and listing.
 PACKED_BYTES = 1 << 22
 
@@ -42,25 +41,27 @@ class PackedCalls:
         # Each record has one row, so the rows wanted are all the records.
         return packed_carriers(self.packed, self.n_samples)
 
+    def listed(self) -> ListedCalls:
+        counted = count_unusual(self.packed, self.n_samples, True)
+        return ListedCalls(_carriers(self.packed, self.n_samples, *counted), self.n_samples)
+
     def calls(self) -> Calls:
-        counts, background = count_unusual(self.packed, self.n_samples, True)
-        offsets = np.r_[0, np.cumsum(counts)]
-        sample, count = np.empty(offsets[-1], np.int32), np.empty(offsets[-1], np.int8)
-        list_unusual(self.packed, self.n_samples, background, COUNT_OF_CODE, sample, count)
-        return Calls.of_counts(
-            self.n_samples, offsets, sample, background.view(np.int8) // 2, count
-        )
+        return self.listed().calls()
 
 
 def packed_carriers(packed: np.ndarray, n_samples: int) -> Iterator[Carriers]:
     counts, background = count_unusual(packed, n_samples, True)
     for start, stop in bounded_spans(counts):
-        offsets = np.r_[0, np.cumsum(counts[start:stop])]
-        sample, dose = np.empty(offsets[-1], np.int32), np.empty(offsets[-1], np.float32)
-        list_unusual(
-            packed[start:stop], n_samples, background[start:stop], DOSE_OF_CODE, sample, dose
-        )
-        yield Carriers(offsets, sample, dose, background[start:stop])
+        yield _carriers(packed[start:stop], n_samples, counts[start:stop], background[start:stop])
+
+
+def _carriers(
+    packed: np.ndarray, n_samples: int, counts: np.ndarray, background: np.ndarray
+) -> Carriers:
+    offsets = np.concatenate([[0], np.cumsum(counts)])
+    sample, dose = np.empty(offsets[-1], np.int32), np.empty(offsets[-1], np.float32)
+    list_unusual(packed, n_samples, background, sample, dose)
+    return Carriers(offsets, sample, dose, background)
 
 
 def pack_carriers(carriers: Carriers, n_samples: int) -> Iterator[np.ndarray]:
@@ -116,7 +117,6 @@ def list_unusual(
     packed: np.ndarray,
     n_samples: int,
     background: np.ndarray,
-    dose_of_code: np.ndarray,
     sample: np.ndarray,
     dose: np.ndarray,
 ) -> None:
@@ -137,13 +137,13 @@ def list_unusual(
             while differ:
                 bit: np.uint64 = trailing_zeros(differ)  # type: ignore[call-arg]
                 sample[at] = np.uint64(32) * k + (bit >> np.uint64(1))
-                dose[at] = dose_of_code[(word >> bit) & np.uint64(3)]
+                dose[at] = DOSE_OF_CODE[(word >> bit) & np.uint64(3)]
                 differ &= differ - np.uint64(1)
                 at += np.uint64(1)
         for i in range(32 * n_words, n_samples):
             code = (packed[j, i >> 2] >> (2 * (i & 3))) & 3
             if code != usual_code:
-                sample[at], dose[at] = i, dose_of_code[code]
+                sample[at], dose[at] = i, DOSE_OF_CODE[code]
                 at += np.uint64(1)
 
 

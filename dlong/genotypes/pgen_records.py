@@ -19,7 +19,6 @@ from dlong.files.storage import Location
 from dlong.genotypes.calls import PIECE_RECORDS, ListedCalls, bounded_spans
 from dlong.genotypes.fileset import Alleles, Piece, by_block, in_groups, runs_of
 from dlong.genotypes.packed import (
-    DOSE_OF_CODE,
     PACKED_BYTES,
     PackedCalls,
     count_unusual,
@@ -354,7 +353,7 @@ def _list(
         if not is_list[j]:
             ends[j] = _bed_row(data, table, rows[j], n_samples, packed[0], spare)
             counts, found = count_unusual(packed, n_samples, n_alts[j] == 1)
-            list_unusual(packed, n_samples, found, DOSE_OF_CODE, who, doses)
+            list_unusual(packed, n_samples, found, who, doses)
             count, usual = counts[0], found[0]
         elif record[BASE] == rows[j]:
             count, ends[j] = _entries(data, record, n_samples, who, doses)

@@ -9,7 +9,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from dlong.core.errors import InputError
-from dlong.genotypes import bcf, layout
+from dlong.genotypes import bcf, call_chunks, layout
 from tests.genotypes.files import as_dataset, doses, doses_of, imported, opened, run, write_vcf
 
 N_SAMPLES, N_SITES = 2501, 40
@@ -56,7 +56,10 @@ def test_a_pgen_of_sparse_and_dense_records(vcf, tmp_path, monkeypatch):
     assert_array_equal(doses(imported(geno, tmp_path / "store")), expected)
 
 
-def test_chunks_hold_every_call_with_its_mask_and_phase(vcf, tmp_path, monkeypatch):
+@pytest.mark.parametrize("rare_share", [0, 1])
+def test_chunks_hold_every_call_with_its_mask_and_phase(vcf, tmp_path, monkeypatch, rare_share):
+    monkeypatch.setattr(call_chunks, "RARE_SHARE", rare_share)
+    monkeypatch.setattr(call_chunks, "LEAST_CHUNK_CALLS", 0)
     monkeypatch.setattr(layout, "_chunks", lambda *_: (1 + N_SITES // 20, 999))
     monkeypatch.setattr("dlong.genotypes.importer._tasks", lambda *_: [list(range(14))])
     store = zarr.open(imported(vcf, tmp_path / "store"), mode="r")
