@@ -18,7 +18,7 @@ from dlong.association.skato import skato_log_p
 from dlong.association.spectrum import exact_mixture
 from dlong.association.tail import Mixture, normal_log_p
 from dlong.core.jit import kernel
-from dlong.core.minor_alleles import MinorAlleles
+from dlong.core.minor_alleles import Columns, MinorAlleles
 from dlong.core.null_model import PersonScores, ScoreStrata
 
 # The kernel pools variants up to this minor allele count: alone, their scores are too discrete.
@@ -29,7 +29,6 @@ EFFECT_PRIOR_SD = 4.0
 # does, the tail depends on which carriers are left. Such a column is replaced by its residual.
 MOST_GAIN = 1.2
 
-Columns = tuple[np.ndarray, np.ndarray, np.ndarray]
 _distributions: WeakKeyDictionary[ScoreStrata, ScoreDistribution] = WeakKeyDictionary()
 
 

@@ -11,14 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dlong.association.gram import relatives_of
-from dlong.core.jit import vector_kernel
+from dlong.core.jit import AHEAD, prefetch, vector_kernel
+from dlong.core.minor_alleles import Columns
 from dlong.core.null_model import LOG, TRAIT, PersonScores
 
 Z_95 = 1.959963984540054
 # To first order, the square of Student's 97.5% quantile is that of Z_95 times 1 + STUDENT / df.
 STUDENT = (Z_95**2 + 1) / 2
-
-Columns = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Estimate(NamedTuple):
@@ -76,25 +75,14 @@ def carriers_dispersions(
     `carriers` is sparse (offsets, person, dose), and ``C = g'B``. Wild values count where they
     are a carrier's, and otherwise as far as they move the fitted mean.
     """
-    offsets, person, dose = carriers
-    column = np.repeat(np.arange(len(variance)), np.diff(offsets))
-    Qg, own = _covariances(*carriers, C, people.a, people.B, *relatives_of(people))
-
-    def total(values: np.ndarray) -> np.ndarray:
-        return np.bincount(column, values, len(variance))
-
-    squares = dose**2
-    weight = squares * own
-    with np.errstate(divide="ignore", invalid="ignore"):
-        df = total(weight) ** 2 / total(weight**2) - 1
-        expected = total(weight) - total(squares * Qg**2) / variance
-        # With few degrees of freedom the model's variance is the better guard, so they get a floor.
-        factor = np.where(df > 0.5, (1 + STUDENT / np.maximum(df, 10)) / expected, np.nan)
+    on_scales = np.array([S[scale] for scale in people.scales]).reshape(-1, len(variance))
+    squares = _residual_squares(
+        *carriers, on_scales, C, variance, people.rows, *relatives_of(people)
+    )
     exposure, found = np.minimum(np.einsum("jk,jk->j", C, C) / variance, 1), {}
-    for scale, u in people.scales.items():
-        residual = u[person] - (S[scale] / variance)[column] * Qg
+    for scale, own in zip(people.scales, squares, strict=True):
         of_others = people.dispersions[scale] + exposure * people.wild_dispersions[scale]
-        found[scale] = np.fmax(factor * total(squares * residual**2), of_others)
+        found[scale] = np.fmax(own, of_others)
     return found
 
 
@@ -115,33 +103,50 @@ def effect_columns(
 
 
 @vector_kernel
-def _covariances(
+def _residual_squares(
     offsets: np.ndarray,
     person: np.ndarray,
     dose: np.ndarray,
+    S: np.ndarray,
     C: np.ndarray,
-    a: np.ndarray,
-    B: np.ndarray,
+    variance: np.ndarray,
+    rows: np.ndarray,
     pair_offsets: np.ndarray,
     relative: np.ndarray,
     pair_value: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return Qg and the diagonal of ``Q = A - BB'``, at each entry's person."""
-    Qg, own, g = np.empty(len(person)), np.empty(len(person)), np.zeros(len(pair_offsets))
-    for j in range(len(offsets) - 1):
-        for e in range(offsets[j], offsets[j + 1]):
-            i = person[e]
-            with_g, with_self = a[i] * dose[e], a[i]
-            for k in range(B.shape[1]):
-                with_g -= B[i, k] * C[j, k]
-                with_self -= B[i, k] * B[i, k]
-            Qg[e], own[e] = with_g, with_self
-        if len(pair_offsets):
-            for e in range(offsets[j], offsets[j + 1]):
-                g[person[e]] = dose[e]
-            for e in range(offsets[j], offsets[j + 1]):
-                for pair in range(pair_offsets[person[e]], pair_offsets[person[e] + 1]):
-                    Qg[e] += pair_value[pair] * g[relative[pair]]
-            for e in range(offsets[j], offsets[j + 1]):
-                g[person[e]] = 0
-    return Qg, own
+) -> np.ndarray:
+    """Take S and return the dispersions by scale and column; NaN where carriers are too few."""
+    found, g = np.zeros(S.shape), np.zeros(len(pair_offsets))
+    width, first_of_B = rows.shape[1], 2 + len(S)
+    for j in range(len(variance)):
+        entries, c = range(offsets[j], offsets[j + 1]), C[j]
+        weights, squared_weights, fitted = 0.0, 0.0, 0.0
+        for e in entries if len(g) else range(0):
+            g[person[e]] = dose[e]
+        for e in entries:
+            later = person[min(e + AHEAD, len(person) - 1)] * width
+            for k in range(0, min(width, 32), 8):
+                prefetch(rows, later + k)
+            i, square = person[e], dose[e] ** 2
+            # Row i of Qg, and the diagonal of Q = A - BB'.
+            Qg, own, b = rows[i, 0] * dose[e], rows[i, 0], rows[i, first_of_B:]
+            for k in range(len(b)):
+                Qg -= b[k] * c[k]
+                own -= b[k] * b[k]
+            if len(g):
+                for pair in range(pair_offsets[i], pair_offsets[i + 1]):
+                    Qg += pair_value[pair] * g[relative[pair]]
+            weights += square * own
+            squared_weights += (square * own) ** 2
+            fitted += square * Qg**2
+            for scale in range(len(S)):
+                found[scale, j] += (
+                    square * (rows[i, 2 + scale] - S[scale, j] / variance[j] * Qg) ** 2
+                )
+        for e in entries if len(g) else range(0):
+            g[person[e]] = 0
+        df, expected = weights**2 / squared_weights - 1, weights - fitted / variance[j]
+        # With few degrees of freedom the model's variance is the better guard, so they get a floor.
+        for scale in range(len(S)):
+            found[scale, j] *= (1 + STUDENT / max(df, 10.0)) / expected if df > 0.5 else np.nan
+    return found

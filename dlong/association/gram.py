@@ -1,9 +1,12 @@
 """The product G'AG: by pairs of a person's entries for rare variants, by BLAS for common ones."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from dlong.association.triangles import mirror
 from dlong.core.jit import kernel, vector_kernel
 from dlong.core.minor_alleles import MinorAlleles
 from dlong.core.null_model import PersonScores
@@ -12,6 +15,23 @@ from dlong.core.null_model import PersonScores
 COMMON_SHARE = 1 / 12
 BLOCK_CELLS = 2**23
 _UNRELATED = np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0)
+
+
+class ByPerson(NamedTuple):
+    """G by rows. That depends on no trait, so all kinds of score share it.
+
+    Person i's entries are ``starts[i]:starts[i + 1]`` of `variant` and `value`. The first
+    ``n_whole[i]`` ascend, and are multiplied by all the others. `busy` lists who has several.
+    """
+
+    starts: np.ndarray
+    n_whole: np.ndarray
+    variant: np.ndarray
+    value: np.ndarray
+    busy: np.ndarray
+
+
+_known: WeakKeyDictionary[MinorAlleles, dict[bool, ByPerson]] = WeakKeyDictionary()
 
 
 def relatives_of(people: PersonScores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -28,43 +48,67 @@ def times_A(people: PersonScores, x: np.ndarray) -> np.ndarray:
 
 
 class Gram:
-    """G'AG, in pieces small enough for a region whose whole matrix would not fit in memory."""
+    """G'AG, in pieces small enough for a region whose whole matrix would not fit in memory.
 
-    def __init__(self, alleles: MinorAlleles, people: PersonScores) -> None:
-        self.alleles, self.people = alleles, people
-        self.is_common = np.diff(alleles.offsets) > COMMON_SHARE * len(people.u)
+    With `nearly`, it lacks the products of two imputed doses of rare variants.
+    """
+
+    def __init__(self, alleles: MinorAlleles, people: PersonScores, nearly: bool = False) -> None:
+        self.alleles, self.people, self.nearly = alleles, people, nearly
+        sizes = np.diff((alleles.as_called if nearly else alleles).offsets)
+        self.is_common = sizes > COMMON_SHARE * len(people.u)
         self.common = np.flatnonzero(self.is_common)
         self._columns = alleles.offsets, alleles.person, alleles.dose
 
-    def dense(self) -> np.ndarray:
-        size = self.alleles.n_variants
-        (_, matrix), *_ = self.rare_rows(size)
-        add_transpose(matrix)
-        matrix.flat[:: size + 1] /= 2
+    def add_below_diagonal(self, V: np.ndarray) -> None:
+        self._add_rare(V, 0)
         if len(self.common):
-            columns = self.common_columns()
-            matrix[:, self.common], matrix[self.common] = columns, columns.T
-        return matrix
+            _add_columns(V, self.common, self.is_common, self.common_columns())
+
+    def dense(self) -> np.ndarray:
+        V = np.diag(self.diagonal())
+        self.add_below_diagonal(V)
+        mirror(V)
+        return V
+
+    def diagonal(self) -> np.ndarray:
+        return _diagonal(*self._columns, self.people.a) + self.diagonal_of_relatives()
+
+    def diagonal_of_relatives(self) -> np.ndarray | float:
+        if self.people.related is None:
+            return 0.0
+        return _between_relatives(*self._columns, *relatives_of(self.people))
 
     def squared_norm(self, weights: np.ndarray) -> float:
         """Return the squared Frobenius norm of ``diag(w) G'AG diag(w)``."""
-        squares, total = weights**2, 0.0
+        squares = weights**2
+        total = np.sum((squares * self.diagonal())[~self.is_common] ** 2)
         for start, rows in self.rare_rows(max(1, BLOCK_CELLS // len(weights))):
             rows *= rows
-            own, n_columns = squares[start : start + len(rows)], rows.shape[1]
-            total += 2 * own @ rows @ squares[:n_columns] - own**2 @ rows[:, start:].diagonal()
+            total += 2 * squares[start : start + len(rows)] @ rows @ squares[: rows.shape[1]]
         if len(self.common):
             counted = squares * np.where(self.is_common, 1, 2)
             total += counted @ self.common_columns() ** 2 @ squares[self.common]
         return total
 
     def rare_rows(self, step: int) -> Iterator[tuple[int, np.ndarray]]:
-        """Yield the first row and the lower triangle of blocks of rows; common variants are 0."""
-        lists = by_person(*self._columns, self.is_common, len(self.people.u))
-        A = self.people.a, *relatives_of(self.people)
+        """Yield each block's first row, and its part below the diagonal among rare variants."""
         for start in range(0, self.alleles.n_variants, step):
             stop = min(start + step, self.alleles.n_variants)
-            yield start, _rare_rows(*self._columns, self.is_common, *lists, *A, start, stop)
+            self._add_rare(rows := np.zeros((stop - start, stop)), start)
+            yield start, rows
+
+    def _add_rare(self, rows: np.ndarray, start: int) -> None:
+        """Add to the rows from `start` on. With `nearly`, those must be all the rows."""
+        alleles, people = self.alleles, self.people
+        columns = *self._columns, alleles.called, self.nearly, self.is_common
+        known = _known.setdefault(alleles, {})
+        if self.nearly not in known:
+            known[self.nearly] = ByPerson(*_by_person(*columns, len(people.u)))
+        lists = known[self.nearly]
+        _add_own(rows, start, *lists, people.a)
+        if people.related is not None:
+            _add_relatives(rows, start, *columns, *lists[:4], *relatives_of(people))
 
     def common_columns(self) -> np.ndarray:
         """Return the columns of the common variants, shape (variants, common)."""
@@ -91,69 +135,153 @@ class Gram:
 
 
 @kernel
-def by_person(
-    offsets: np.ndarray, person: np.ndarray, dose: np.ndarray, skip: np.ndarray, n_people: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """List each person's variants, in ascending order, and their doses."""
-    starts = np.zeros(n_people + 2, np.int32)
-    for j in range(len(skip)):
-        if not skip[j]:
-            for e in range(offsets[j], offsets[j + 1]):
-                starts[person[e] + 2] += 1
-    for i in range(n_people):
-        starts[i + 2] += starts[i + 1]
-    variant, value = np.empty(starts[-1], np.int32), np.empty(starts[-1])
-    for j in range(len(skip)):
-        if not skip[j]:
-            for e in range(offsets[j], offsets[j + 1]):
-                slot = starts[person[e] + 1]
-                variant[slot], value[slot] = j, dose[e]
-                starts[person[e] + 1] = slot + 1
-    return starts, variant, value
-
-
-@kernel
-def _rare_rows(
+def _by_person(
     offsets: np.ndarray,
     person: np.ndarray,
     dose: np.ndarray,
+    called: np.ndarray,
+    nearly: bool,
     skip: np.ndarray,
-    starts: np.ndarray,
-    variant: np.ndarray,
-    value: np.ndarray,
-    a: np.ndarray,
-    pair_offsets: np.ndarray,
-    relative: np.ndarray,
-    pair_value: np.ndarray,
-    start: int,
-    stop: int,
-) -> np.ndarray:
-    rows = np.zeros((stop - start, stop))
-    for j in range(start, stop):
-        if skip[j]:
-            continue
-        row = rows[j - start]
-        for e in range(offsets[j], offsets[j + 1]):
-            i = person[e]
-            factor, slot = a[i] * dose[e], starts[i]
-            while variant[slot] < j:
-                row[variant[slot]] += factor * value[slot]
-                slot += 1
-            row[j] += factor * dose[e]
-            if len(pair_offsets):
-                for pair in range(pair_offsets[i], pair_offsets[i + 1]):
-                    for slot in range(starts[relative[pair]], starts[relative[pair] + 1]):
-                        if variant[slot] <= j:
-                            row[variant[slot]] += pair_value[pair] * dose[e] * value[slot]
-    return rows
+    n_people: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """With `nearly`, imputed doses come last, and only for people who have a called one."""
+    n_whole, starts = np.zeros(n_people, np.int32), np.zeros(n_people + 2, np.int32)
+    entry, column = np.empty(len(person) + 1, np.uint32), np.empty(len(person) + 1, np.int32)
+    at = np.uint64(0)
+    for is_whole in (True, False):
+        first = at
+        for j in range(len(skip) if is_whole or nearly else 0):
+            # Choosing takes no branch, which would be mispredicted.
+            for e in range(np.uint64(offsets[j]), np.uint64(offsets[j if skip[j] else j + 1])):
+                entry[at], column[at] = e, j
+                if is_whole:
+                    at += np.uint64(called[e] | (not nearly))
+                else:
+                    at += np.uint64((not called[e]) & (n_whole[np.uint32(person[e])] > 0))
+        counts = n_whole if is_whole else starts[2:]
+        for e in entry[first:at]:
+            counts[np.uint32(person[e])] += 1
+    busy, n_busy, total = np.empty(n_people + 1, np.uint32), np.uint64(0), 0
+    for i in range(n_people):
+        count, busy[n_busy] = n_whole[i] + starts[i + 2], i
+        total += count
+        starts[i + 2] = total
+        n_busy += np.uint64(count > 1)
+    variant, value = np.empty(total, np.int32), np.empty(total)
+    for place in range(total):
+        cursor = np.uint32(person[entry[place]] + 1)
+        slot = np.uint32(starts[cursor])
+        variant[slot], value[slot], starts[cursor] = column[place], dose[entry[place]], slot + 1
+    return starts, n_whole, variant, value, busy[:n_busy]
 
 
 @kernel
-def add_transpose(matrix: np.ndarray) -> None:
-    for corner in range(0, len(matrix), 16):  # Strips keep the transposed writes in cache.
-        for j in range(min(corner + 16, len(matrix))):
-            for i in range(max(corner, j), min(corner + 16, len(matrix))):
-                matrix[i, j] = matrix[j, i] = matrix[i, j] + matrix[j, i]
+def _add_own(
+    rows: np.ndarray,
+    start: int,
+    starts: np.ndarray,
+    n_whole: np.ndarray,
+    variant: np.ndarray,
+    value: np.ndarray,
+    busy: np.ndarray,
+    a: np.ndarray,
+) -> None:
+    for i in busy:
+        first, stop_of_whole = starts[i], starts[i] + n_whole[i]
+        for later in range(first + 1, starts[i + 1]):
+            j, factor = variant[np.uint32(later)], a[i] * value[np.uint32(later)]
+            if start <= j < start + len(rows):
+                for slot in range(np.uint32(first), np.uint32(min(later, stop_of_whole))):
+                    k = variant[slot]
+                    rows[np.uint32(max(j, k) - start), np.uint32(min(j, k))] += factor * value[slot]
+
+
+@kernel
+def _add_relatives(
+    rows: np.ndarray,
+    start: int,
+    offsets: np.ndarray,
+    person: np.ndarray,
+    dose: np.ndarray,
+    called: np.ndarray,
+    nearly: bool,
+    skip: np.ndarray,
+    starts: np.ndarray,
+    n_whole: np.ndarray,
+    variant: np.ndarray,
+    value: np.ndarray,
+    pair_offsets: np.ndarray,
+    relative: np.ndarray,
+    pair_value: np.ndarray,
+) -> None:
+    # Running totals over the pairs say, without a branch, whose relatives have listed entries.
+    listed = np.zeros(len(relative) + 1, np.int32)
+    for pair in range(len(relative)):
+        listed[pair + 1] = listed[pair] + (n_whole[np.uint32(relative[pair])] > 0)
+    meeting = np.empty(len(starts), np.int64)
+    for j in range(start, start + len(rows)):
+        n_meeting = np.uint64(0)
+        for e in range(np.uint64(offsets[j]), np.uint64(offsets[j if skip[j] else j + 1])):
+            i, meeting[n_meeting] = np.uint32(person[e]), e
+            first, stop = np.uint64(pair_offsets[i]), np.uint64(pair_offsets[i + 1])
+            n_meeting += np.uint64(listed[stop] > listed[first])
+        for e in meeting[:n_meeting]:
+            meets_later = nearly and not called[e]
+            for pair in range(pair_offsets[person[e]], pair_offsets[person[e] + 1]):
+                other = relative[pair]
+                for slot in range(starts[other], starts[other] + n_whole[other]):
+                    product, k = pair_value[pair] * dose[e] * value[slot], variant[slot]
+                    if k < j:
+                        rows[j - start, k] += product
+                    elif k > j and meets_later:
+                        rows[k, j] += product
+
+
+@kernel
+def _add_columns(
+    V: np.ndarray, common: np.ndarray, is_common: np.ndarray, columns: np.ndarray
+) -> None:
+    for j in range(len(V)):
+        for place, k in enumerate(common):
+            if k < j or (k > j and not is_common[j]):
+                V[max(j, k), min(j, k)] += columns[j, place]
+
+
+@kernel
+def _diagonal(
+    offsets: np.ndarray, person: np.ndarray, dose: np.ndarray, a: np.ndarray
+) -> np.ndarray:
+    totals = np.zeros(len(offsets) - 1)
+    for j in range(len(totals)):
+        for e in range(offsets[j], offsets[j + 1]):
+            totals[j] += dose[e] ** 2 * a[person[e]]
+    return totals
+
+
+@kernel
+def _between_relatives(
+    offsets: np.ndarray,
+    person: np.ndarray,
+    dose: np.ndarray,
+    pair_offsets: np.ndarray,
+    relative: np.ndarray,
+    pair_value: np.ndarray,
+) -> np.ndarray:
+    totals, column = np.zeros(len(offsets) - 1), np.zeros(len(pair_offsets) - 1)
+    related = np.empty(len(pair_offsets), np.int64)
+    for j in range(len(totals)):
+        n_related = np.uint64(0)
+        for e in range(np.uint64(offsets[j]), np.uint64(offsets[j + 1])):
+            i, related[n_related] = np.uint32(person[e]), e
+            n_related += np.uint64(pair_offsets[i + 1] > pair_offsets[i])
+        for e in related[:n_related]:
+            i = person[e]
+            for pair in range(pair_offsets[i], pair_offsets[i + 1]):
+                totals[j] += 2 * dose[e] * pair_value[pair] * column[relative[pair]]
+            column[i] = dose[e]
+        for e in related[:n_related]:
+            column[person[e]] = 0
+    return totals
 
 
 @kernel

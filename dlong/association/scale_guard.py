@@ -51,12 +51,12 @@ def kernel_on_scales(scores: RegionScores, w: np.ndarray) -> dict[str, float]:
 
     Its effects have one direction if the two scales' scores agree more than their noise does.
     """
-    people, mixture = scores.people, scores.mixture(w)
+    people = scores.people
     log_p: dict[str, float] = {}
     for name, scale, dispersion in _guards(people):
         weighted = w * scores.scales[scale]
         noise = w**2 @ scores.variance * (people.u @ people.scales[scale]) / (people.u @ people.u)
-        on_scale = mixture.log_sf(weighted @ weighted / dispersion)
+        on_scale = scores.kernel_log_p(w, weighted @ weighted / dispersion)
         # Without a signal there is no direction, and the p-value stays as it is.
         is_opposed = on_scale < math.log(LEVEL_SIGNAL) and w * scores.S @ weighted < noise
         log_p |= {SIGN: 0.0} if is_opposed else {name: on_scale}

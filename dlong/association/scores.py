@@ -1,15 +1,15 @@
 """A region's scores ``S = G'u`` and their covariance ``V = G'AG - CC'``, with ``C = G'B``."""
 
-from functools import cache, partial
+from functools import cached_property
 
 import numpy as np
 
-from dlong.association import imputed_pairs
-from dlong.association.deflation import deflated_mixture
-from dlong.association.gram import Gram, relatives_of, times_A
+from dlong.association import imputed_pairs, triangles
+from dlong.association.gram import Gram, times_A
+from dlong.association.perturbation import perturbed_mixture
 from dlong.association.spectrum import exact_mixture, lanczos_mixture
 from dlong.association.tail import Mixture
-from dlong.core.jit import kernel, prefetch, vector_kernel
+from dlong.core.jit import AHEAD, prefetch, vector_kernel
 from dlong.core.minor_alleles import MinorAlleles
 from dlong.core.null_model import PersonScores
 
@@ -19,8 +19,6 @@ DENSE_LIMIT = 2000
 FORMED_LIMIT = 4000
 # A genotype that keeps less of its variance than this is explained by the covariates.
 COLLINEAR = 1e-9
-# Entries by which a request to memory precedes its use.
-AHEAD = 24
 # About what the processor's own cache holds.
 CACHE_BYTES = 2**19
 
@@ -57,7 +55,7 @@ class RegionScores:
             imputed_pairs.are_many(source, len(people.u)) if whole is None else whole._is_gappy
         )
         self._lack = np.empty(0)
-        self._matrices: dict[bool, np.ndarray] = {}
+        self._triangles: dict[bool, np.ndarray] = {}
         self._mixtures: dict[bytes, Mixture] = {}
         self._alleles: MinorAlleles | None = None
         self._burdens: dict[bytes, float] = {}
@@ -75,43 +73,40 @@ class RegionScores:
     def is_large(self) -> bool:
         return len(self) > DENSE_LIMIT
 
-    @property
+    @cached_property
     def informative(self) -> np.ndarray:
         """Which variants are not explained by the covariates."""
         return self.variance > COLLINEAR * self.unadjusted
 
-    @property
+    @cached_property
     def V(self) -> np.ndarray:
         """The dense covariance, formed on first use."""
-        return self._matrix(nearly=False)
+        triangles.mirror(V := self._triangle(nearly=False))
+        return V
 
-    def _matrix(self, nearly: bool) -> np.ndarray:
-        """Return V or, if `nearly`, V with no product of two imputed doses off its diagonal."""
-        if nearly not in self._matrices:
+    def _triangle(self, nearly: bool) -> np.ndarray:
+        """Return V's lower triangle: if `nearly`, with no product of two imputed doses below."""
+        if nearly not in self._triangles:
             whole = self._whole
-            if whole is not None and (not whole.is_large or nearly in whole._matrices):
+            if whole is not None and (not whole.is_large or nearly in whole._triangles):
                 within = whole._chosen.searchsorted(self._chosen)
-                V = _submatrix(whole._matrix(nearly), within)
+                V = triangles.submatrix(whole._triangle(nearly), within)
                 if nearly:
                     self._lack = whole._lack[within]
             else:
-                own = self.alleles, self.people
-                V = imputed_pairs.gram_of_called(*own) if nearly else Gram(*own).dense()
+                V = triangles.minus_outer(self.C)
+                Gram(self.alleles, self.people, nearly).add_below_diagonal(V)
+                V.flat[:: len(V) + 1] = self.variance
                 if nearly:
-                    self._lack = np.abs(self.unadjusted - V.diagonal())
-                # In strips, since a second matrix of this size would cost more than the product.
-                for start in range(0, len(V), 64):
-                    V[start : start + 64] -= self.C[start : start + 64] @ self.C.T
-                np.fill_diagonal(V, self.variance)
-            self._matrices[nearly] = V
-        return self._matrices[nearly]
+                    called = Gram(self.alleles.as_called, self.people).diagonal()
+                    self._lack = np.abs(self.unadjusted - called)
+            self._triangles[nearly] = V
+        return self._triangles[nearly]
 
-    def _kernel_matrix(self, weights: np.ndarray) -> np.ndarray:
-        """Return V, without those products of two imputed doses that the kernel cannot feel."""
-        if not self._is_gappy:
-            return self.V
-        V = self._matrix(nearly=True)
-        if len(felt := imputed_pairs.felt_by(V, weights, self._lack)) > 1:
+    def _kernel_triangle(self, weights: np.ndarray) -> np.ndarray:
+        """Leave out those products of two imputed doses that the kernel cannot feel."""
+        V = self._triangle(nearly=self._is_gappy)
+        if self._is_gappy and len(felt := imputed_pairs.felt_by(V, weights, self._lack)) > 1:
             exact = Gram(self.alleles.take(felt), self.people).dense()
             V[np.ix_(felt, felt)] = exact - self.C[felt] @ self.C[felt].T
         return V
@@ -137,7 +132,7 @@ class RegionScores:
                 burden, explained = self.by_person(weights), weights @ self.C
                 variance = float(burden @ times_A(self.people, burden) - explained @ explained)
             else:
-                variance = float(weights @ self.V @ weights)
+                variance = triangles.quadratic_form(self._triangle(nearly=False), weights)
             is_left = variance > COLLINEAR * (weights**2 @ self.unadjusted)
             self._burdens[key] = variance if is_left else 0.0
         return self._burdens[key]
@@ -166,11 +161,16 @@ class RegionScores:
         """Return a quicker stand-in for `mixture`, if one has the same tail at q."""
         if len(self) > FORMED_LIMIT:
             return None
-        covariance = cache(partial(self._kernel_matrix, weights))
-        deflated = deflated_mixture(self.variance, covariance, weights, q)
-        if deflated is None and self._is_gappy and not self.is_large:
-            return exact_mixture(covariance(), weights)
-        return deflated
+        near = perturbed_mixture(V := self._kernel_triangle(weights), weights, q)
+        if near is None and self._is_gappy and not self.is_large:
+            triangles.mirror(V)
+            return exact_mixture(V, weights)
+        return near
+
+    def kernel_log_p(self, weights: np.ndarray, q: float) -> float:
+        """Return the tail of ``sum (w S)^2`` at q."""
+        near = None if weights.tobytes() in self._mixtures else self.mixture_near(weights, q)
+        return (near or self.mixture(weights)).log_sf(q)
 
     def mixture(self, weights: np.ndarray) -> Mixture:
         """Return the null distribution of ``sum (w S)^2``."""
@@ -194,7 +194,7 @@ def region_scores(alleles: MinorAlleles, people: PersonScores) -> RegionScores:
     sums, n_scales = _sums(*columns, people.rows), len(people.scales)
     unadjusted, S, *on_scales = sums[:, : 2 + n_scales].T.copy()
     if people.related is not None:
-        unadjusted += _between_relatives(*columns, *relatives_of(people))
+        unadjusted += Gram(alleles, people).diagonal_of_relatives()
     C, scales = sums[:, 2 + n_scales :].copy(), dict(zip(people.scales, on_scales, strict=True))
     return RegionScores(people, alleles, np.arange(len(S)), (S, C, unadjusted), scales)
 
@@ -223,33 +223,3 @@ def _sums(
             squares[j] += square
     sums[:, 0] = squares
     return sums
-
-
-@kernel
-def _between_relatives(
-    offsets: np.ndarray,
-    person: np.ndarray,
-    dose: np.ndarray,
-    pair_offsets: np.ndarray,
-    relative: np.ndarray,
-    pair_value: np.ndarray,
-) -> np.ndarray:
-    totals, column = np.zeros(len(offsets) - 1), np.zeros(len(pair_offsets) - 1)
-    for j in range(len(totals)):
-        for e in range(offsets[j], offsets[j + 1]):
-            i = person[e]
-            for pair in range(pair_offsets[i], pair_offsets[i + 1]):
-                totals[j] += 2 * dose[e] * pair_value[pair] * column[relative[pair]]
-            column[i] = dose[e]
-        for e in range(offsets[j], offsets[j + 1]):
-            column[person[e]] = 0
-    return totals
-
-
-@kernel
-def _submatrix(V: np.ndarray, variants: np.ndarray) -> np.ndarray:
-    result = np.empty((len(variants), len(variants)))
-    for i in range(len(variants)):
-        for j in range(len(variants)):
-            result[i, j] = V[variants[i], variants[j]]
-    return result

@@ -35,12 +35,20 @@ class Mixture(NamedTuple):
         scaled = self._scaled(q)
         return 0.0 if scaled is None else _log_sf(*scaled)
 
-    def reach(self, q: float) -> float:
-        """Return the typical size of z along the contour, where errors in K(z) count."""
+    def gains(self, d: np.ndarray, q: float) -> tuple[np.ndarray, float]:
+        """Return the typical ``|2z / (1 - 2zd)|`` along the contour, where errors in K(z) count.
+
+        Also return how much of such an error reaches log p, or 0 if that cannot be said.
+        """
         if (scaled := self._scaled(q)) is None:
-            return math.inf
-        c, _, width = _saddle(*scaled)
-        return (max(c, 0) + width) * scaled[0] / (q - self.shift)
+            return d, 0.0
+        c, K, width = _saddle(*scaled)
+        unit, leverage = (q - self.shift) / scaled[0], 1.0
+        if c < 0:
+            lower_tail = math.exp(K - c * scaled[0]) * width / -c / math.sqrt(2 * math.pi)
+            leverage = min(2 * lower_tail, 1.0)
+        # Where one weight dominates, the integrand lasts until about 1 / q beyond the saddle.
+        return 2 * (abs(c) + 0.8 / scaled[0]) / (unit - 2 * c * d), leverage
 
     def _scaled(self, q: float) -> tuple[float, np.ndarray, np.ndarray, float, float] | None:
         """Return the kernels' arguments, which have a mean of 1, or None if P is all but 1."""
@@ -54,8 +62,9 @@ class Mixture(NamedTuple):
 
     def power_sums(self) -> np.ndarray:
         """Return the sums of the first four powers of the weights."""
-        rest = float(self.rest_scale), float(self.rest_df), float(self.shift)
-        return _power_sums(self.diagonal, self.off_diagonal, *rest)
+        sums = _power_sums(self.diagonal, self.off_diagonal, self.rest_scale, float(self.rest_df))
+        sums[0] += self.shift
+        return sums
 
     def liu_log_sf(self, q: float) -> float:
         """Approximate `log_sf` as the LSKAT paper does, by matching skewness (Liu et al. 2009)."""
@@ -76,6 +85,21 @@ def mixture_log_sf(q: float, eigenvalues: np.ndarray) -> float:
 def normal_log_p(z: np.ndarray | float) -> np.ndarray:
     """Return the logarithm of the two-sided p-value of a standard normal statistic."""
     return math.log(2) + log_ndtr(-np.abs(z))
+
+
+@kernel
+def _power_sums(a: np.ndarray, b: np.ndarray, scale: float, df: float) -> np.ndarray:
+    """Row k of the matrix's square has `own` on the diagonal, then `first` and `second`."""
+    sums = np.array([df * scale, df * scale**2, df * scale**3, df * scale**4])
+    for k in range(len(a)):
+        before, after = b[k - 1] if k else 0.0, b[k] if k < len(b) else 0.0
+        own = a[k] ** 2 + before**2 + after**2
+        first, second = before * (a[k - 1] + a[k]), before * after
+        sums[0] += a[k]
+        sums[1] += own
+        sums[2] += a[k] * own + 2 * before * first
+        sums[3] += own**2 + 2 * (first**2 + second**2)
+    return sums
 
 
 @kernel
@@ -124,7 +148,7 @@ def _saddle(
             # Any c gives the same integral; near the saddle it has no cancellation.
             if abs(excess) * found[2] < 0.02:
                 break
-        if excess < 0:
+        if excess < 0 or (np.isnan(K) and c < 0):
             low = c
         else:
             high = c
@@ -204,19 +228,3 @@ def _log_sf(q: float, diagonal: np.ndarray, coupling: np.ndarray, scale: float, 
         first, spacing, step = step / 2, step, step / 2
     log_tail = K - c * q + math.log(integral * width / abs(c) / math.pi)
     return log_tail if c > 0 else math.log1p(-math.exp(log_tail))
-
-
-@kernel
-def _power_sums(a: np.ndarray, b: np.ndarray, scale: float, df: float, shift: float) -> np.ndarray:
-    """Take traces from the three diagonals of the square of M, whose own are a and b."""
-    sums = df * scale ** np.arange(1, 5)
-    sums[0] += shift
-    for j in range(len(a)):
-        before, after = b[j - 1] if j else 0.0, b[j] if j < len(b) else 0.0
-        square_0, square_2 = a[j] ** 2 + before**2 + after**2, before * after
-        square_1 = after * (a[j] + a[j + 1]) if j < len(b) else 0.0
-        sums[0] += a[j]
-        sums[1] += square_0
-        sums[2] += a[j] * square_0 + 2 * after * square_1
-        sums[3] += square_0**2 + 2 * (square_1**2 + square_2**2)
-    return sums

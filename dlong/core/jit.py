@@ -17,6 +17,9 @@ from numba.core import cgutils
 from numba.core.serialize import dumps
 from numba.extending import intrinsic
 
+# Entries by which a `prefetch` precedes their use.
+AHEAD = 24
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 

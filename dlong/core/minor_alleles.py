@@ -9,6 +9,9 @@ import numpy as np
 from dlong.core.carriers import Carriers
 from dlong.core.jit import kernel
 
+# Sparse columns over people: offsets, person and value.
+Columns = tuple[np.ndarray, np.ndarray, np.ndarray]
+
 
 @dataclass(frozen=True, eq=False)
 class MinorAlleles:
@@ -51,20 +54,16 @@ class MinorAlleles:
 
     def take(self, variants: np.ndarray) -> "MinorAlleles":
         """Return these variants, given as ascending, distinct positions."""
-        starts, stops = self.offsets[variants], self.offsets[variants + 1]
-        # Variants above a limit on frequency have no entries, so the rest are often in one piece.
-        if len(variants) and np.array_equal(starts[1:], stops[:-1]):
-            span, offsets = slice(starts[0], stops[-1]), np.append(starts, stops[-1]) - starts[0]
-            columns = offsets, self.person[span], self.dose[span], self.called[span]
-        else:
-            columns = _take(self.offsets, self.person, self.dose, self.called, variants)
+        if len(variants) == self.n_variants:
+            return self
+        columns = _take(self.offsets, self.person, self.dose, self.called, variants)
         return MinorAlleles(*columns, *(values[variants] for values in self._by_variant()))
 
     @cached_property
     def as_called(self) -> "MinorAlleles":
         """The same variants without their imputed entries, which can be nearly all."""
-        kept = np.flatnonzero(self.called)
-        entries = self.person[kept], self.dose[kept], np.ones(len(kept), bool)
+        kept = self.called.nonzero()[0]
+        entries = self.person.take(kept), self.dose.take(kept), np.ones(len(kept), bool)
         return MinorAlleles(kept.searchsorted(self.offsets), *entries, *self._by_variant())
 
     def without_people(self, is_dropped: np.ndarray) -> "MinorAlleles":
@@ -258,11 +257,15 @@ def _take(
     starts = np.zeros(len(variants) + 1, np.int64)
     for k, j in enumerate(variants):
         starts[k + 1] = starts[k] + offsets[j + 1] - offsets[j]
+    first, stop = (offsets[variants[0]], offsets[variants[-1] + 1]) if len(variants) else (0, 0)
+    # Variants above a limit on frequency have no entries, so the rest are often in one piece.
+    if stop - first == starts[-1]:
+        return starts, person[first:stop], dose[first:stop], called[first:stop]
     people, doses = np.empty(starts[-1], np.int32), np.empty(starts[-1])
     is_called = np.empty(starts[-1], np.bool_)
     for k, j in enumerate(variants):
         for step in range(starts[k + 1] - starts[k]):
-            to, source = starts[k] + step, offsets[j] + step
+            to, source = np.uint64(starts[k] + step), np.uint64(offsets[j] + step)
             people[to], doses[to], is_called[to] = person[source], dose[source], called[source]
     return starts, people, doses, is_called
 

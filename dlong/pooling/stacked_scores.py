@@ -176,9 +176,9 @@ class PooledScores:
             return found
         return self._mixture.log_sf(q)
 
-    def mixture(self, _: np.ndarray) -> Mixture:
+    def kernel_log_p(self, _: np.ndarray, q: float) -> float:
         """The weights are in the scores already."""
-        return self._mixture
+        return self._mixture.log_sf(q)
 
     @cached_property
     def _mixture(self) -> Mixture:

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from dlong.association import imputed_pairs
-from dlong.association.deflation import deflated_mixture
+from dlong.association.perturbation import perturbed_mixture
 from dlong.association.scores import region_scores
 from dlong.association.tail import mixture_log_sf
 from dlong.core.carriers import Carriers
@@ -58,7 +58,7 @@ def test_tails_match_the_eigenvalues(linked, missing, alike, correlation, accura
     )
     G = sparse.csc_array((alleles.dose, alleles.person, alleles.offsets), (N_PEOPLE, N_VARIANTS))
     V = (G.T @ A @ G).toarray() - (G.T @ people.B) @ (G.T @ people.B).T
-    whole, n_deflated = region_scores(alleles, people), 0
+    whole, n_perturbed = region_scores(alleles, people), 0
     assert_allclose(whole.S, G.T @ people.u, atol=1e-10)
     for chosen in (
         np.arange(N_VARIANTS),
@@ -72,18 +72,29 @@ def test_tails_match_the_eigenvalues(linked, missing, alike, correlation, accura
         for z in (-1, -0.3, 0, 1, 4):
             q = M.trace() + z * np.sqrt(2) * np.linalg.norm(M)
             near = scores.mixture_near(w, q)
-            n_deflated += near is not None and near.rest_df > 0
+            n_perturbed += near is not None and (np.diff(near.diagonal) <= 0).all()
             found = (near or scores.mixture(w)).log_sf(q)
             assert_allclose(found, mixture_log_sf(q, eigenvalues), rtol=0, atol=accuracy)
-    assert n_deflated >= (0 if linked else 3)
+    assert n_perturbed >= (0 if linked else 3)
     assert imputed_pairs.are_many(alleles, N_PEOPLE) == (missing > 0)
     assert_allclose(whole.V, V, atol=1e-10)
 
 
-def test_a_matrix_that_only_looks_nearly_diagonal_is_not_deflated():
-    variance = np.r_[1e4, 5e3, 2e3, np.ones(297)]
+def test_a_matrix_that_only_looks_nearly_diagonal_is_reduced_whole():
+    variance = np.r_[1e4, 5e3, 2e3, np.full(297, 10.0)]
     V, w, q = np.diag(variance), np.ones(300), variance.sum()
-    assert deflated_mixture(variance, lambda: V, w, q).rest_df > 0
-    assert deflated_mixture(variance, lambda: V, w, 50 * q) is None
-    V[3:, 3:] = 1
-    assert deflated_mixture(variance, lambda: V, w, q) is None
+    assert_allclose(perturbed_mixture(V, w, q).log_sf(q), mixture_log_sf(q, variance))
+    V[3:, 3:] = 10
+    assert perturbed_mixture(V, w, q) is None
+
+
+def test_the_stand_in_reads_only_the_lower_triangle_and_holds_far_into_the_tail():
+    rng = np.random.default_rng(1)
+    d = np.repeat(rng.lognormal(0, 2, 100), 2)
+    noise = np.tril(rng.normal(size=(200, 200)), -1) * 3e-4 * np.sqrt(np.outer(d, d))
+    V = np.diag(d) + noise + noise.T
+    eigenvalues, lower = np.linalg.eigvalsh(V), np.where(np.tri(200), V, np.nan)
+    for q in d.sum() * np.array([0.5, 1, 3, 30]):
+        found = perturbed_mixture(lower, np.ones(200), q)
+        assert_allclose(found.power_sums()[:2], [V.trace(), np.sum(V**2)], rtol=1e-12)
+        assert_allclose(found.log_sf(q), mixture_log_sf(q, eigenvalues), rtol=0, atol=3e-8)
