@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pgenlib
 
 from benchmarks.cohort import BED_MAGIC, write_table
+from benchmarks.sparse_pgen import sparse_pgen
 
 CHROMOSOMES, SEGMENTS_EACH, SEGMENT_BP = 22, 16, 10_000_000
 SEGMENTS = CHROMOSOMES * SEGMENTS_EACH
@@ -41,6 +41,8 @@ class Recipe:
     planted: int = 40
     common_in_genes: int = 0
     missing: float = 0.002
+    exome_missing: float = 0.0
+    log_visits: float = 1.6
     replicates: int = 1
     seed: int = 1
 
@@ -172,7 +174,8 @@ def write_exome(folder, rng, pedigree, recipe):
     sizes = rng.lognormal(np.log(recipe.gene_size) - 0.18, 0.6, recipe.genes)
     sizes = np.maximum(sizes, 2).astype(int) + recipe.common_in_genes
     shares = pedigree.mixture.mean(axis=0)
-    with pgenlib.PgenWriter(bytes(folder / "exome.pgen"), people, int(sizes.sum()), False) as pgen:
+    lacking = recipe.exome_missing, recipe.seed
+    with sparse_pgen(folder / "exome.pgen", people, int(sizes.sum()), *lacking) as append:
         for gene, size in enumerate(sizes):
             segment, chrom, start = locus(gene, recipe.genes)
             if held != segment:
@@ -182,15 +185,18 @@ def write_exome(folder, rng, pedigree, recipe):
             counts = 1 + np.searchsorted(spectrum, rng.random(size) * spectrum[-1])
             counts[: recipe.common_in_genes] = rng.uniform(0.05, 0.4) * people
             groups, founders = rng.choice(len(shares), size, p=shares), pedigree.founders(segment)
-            doses = np.zeros((size, people), np.int8)
-            for row, count, group in zip(doses, counts, groups, strict=True):
-                own = np.unique(founders[group][rng.integers(len(founders[group]), size=count)])
-                copies = starts[own + 1] - starts[own]
-                at = np.repeat(starts[own] - np.cumsum(copies), copies) + np.repeat(copies, copies)
-                np.add.at(row, slots[at + np.arange(len(at))] // 2, 1)
-            pgen.append_biallelic_batch(doses)
+            variant, group = np.repeat(np.arange(size), counts), np.repeat(groups, counts)
+            drawn = rng.integers(np.array([len(each) for each in founders])[group])
+            for number, each in enumerate(founders):
+                drawn[group == number] = each[drawn[group == number]]
+            variant, own = np.divmod(np.unique(variant * len(starts) + drawn), len(starts))
+            copies = starts[own + 1] - starts[own]
+            at = np.repeat(starts[own] - np.cumsum(copies) + copies, copies)
+            cells = np.repeat(variant, copies) * people + slots[at + np.arange(len(at))] // 2
+            cells, doses = np.unique(cells, return_counts=True)
+            append(cells.searchsorted(np.arange(size + 1) * people), cells % people, doses)
             if gene in planted:
-                burdens[f"GENE{gene}"] = doses.sum(axis=0)
+                burdens[f"GENE{gene}"] = np.bincount(cells % people, doses, people)
             rows += [(chrom, start + 5 + 10 * k, f"GENE{gene}") for k in range(size)]
     variants = pd.DataFrame(rows, columns=["#CHROM", "POS", "gene"])
     variants.insert(2, "ID", [f"{chrom}:{position}:G:A" for chrom, position, _ in rows])
@@ -204,9 +210,9 @@ def untagged(rng, pedigree):
     return sum(effects).sum(axis=1) / np.sqrt(SEGMENTS / 2)
 
 
-def schedule(rng, ids):
-    """Return about seven visits a person, and each visit's person."""
-    visits = np.clip(rng.lognormal(1.6, 0.9, len(ids)), 1, 200).astype(int)
+def schedule(rng, ids, log_visits):
+    """Return the visits, seven a person by default, and each visit's person."""
+    visits = np.clip(rng.lognormal(log_visits, 0.9, len(ids)), 1, 200).astype(int)
     person = np.repeat(np.arange(len(ids)), visits)
     years = rng.uniform(0, 15, len(person))
     age = rng.uniform(35, 70, len(ids))[person] + years[np.lexsort((years, person))]
@@ -240,7 +246,7 @@ def write_biobank(folder, recipe):
         gene: rng.choice([-5, 5]) * np.sqrt(1.3 / max(burdens[gene].sum(), 1)) for gene in burdens
     }
     shares = np.sqrt([recipe.polygenic, recipe.familial, 1 - recipe.polygenic - recipe.familial])
-    table, person = schedule(rng, ids)
+    table, person = schedule(rng, ids, recipe.log_visits)
     for number in range(recipe.replicates):
         level, slope = (
             shares @ [values, untagged(rng, pedigree), rng.normal(size=recipe.people)]

@@ -15,13 +15,13 @@ from benchmarks.measure import DLONG, Figure, measure, ratio, run_cases
 BOTH_STEPS = "--qt --apply-rint --bsize 1000 --threads 2"
 STEP_2 = """--step 2 --aaf-bins 0.01 --build-mask sum --vc-tests skat --vc-maxAAF 0.01
 --minMAC 0.5 --vc-MACthr 0"""
+FILES = {"geno": "exome.pgen", "array": "array.bed", "pheno": "pheno.tsv"}
+FILES |= {"regions": "regions.tsv", "out": "out"}
 
 
 def run(folder, repeats=1):
-    files = {"geno": "exome.pgen", "array": "array.bed", "pheno": "pheno.tsv"}
-    files |= {"regions": "regions.tsv", "out": "out"}
     rules = "--trait y --covar sex --max-maf 0.01 --weights flat --workers 2 --quiet"
-    return measure(DLONG, "run", *_flags(folder, files), *rules.split(), repeats=repeats)
+    return measure(DLONG, "run", *_flags(folder, FILES), *rules.split(), repeats=repeats)
 
 
 def _flags(folder, files):
@@ -100,11 +100,15 @@ def scaling(arguments):
         yield ratio(f"Ten times the {what}", run(folder), base, 12)
 
 
-def half_a_million(arguments):
-    folder = biobank(arguments.folder, people=500_000, snps=100_000, genes=100, planted=10)
-    usage = run(folder)
-    is_met = usage.wall <= 900 and usage.gigabytes <= 8
-    yield Figure("500,000 people, 100,000 common variants", usage, "15 minutes, 8 GB", is_met)
+def whole_exome(arguments):
+    """One run from pgen, with no option but the inputs. The cohort takes 21 GB of disk."""
+    sizes = {"people": 500_000, "snps": 100_000, "genes": 20_000, "gene_size": 300}
+    folder = biobank(arguments.folder, **sizes, exome_missing=0.001, log_visits=1.95)
+    usage = measure(DLONG, "run", *_flags(folder, FILES), "--trait", "y", "--covar", "sex")
+    is_met = usage.wall <= 1800 and usage.gigabytes <= 8
+    yield Figure(
+        "500,000 people, 20,000 genes, 100,000 common variants", usage, "30 minutes, 8 GB", is_met
+    )
     shares = share_found(folder, folder / "out/background/kinship.kin0")[0]
     yield Figure(
         "Their relatives of first and second degree", f"{shares[0.25]:.1%}, {shares[0.125]:.1%}"
@@ -112,5 +116,5 @@ def half_a_million(arguments):
 
 
 if __name__ == "__main__":
-    CASES = sparse_trait, infinitesimal_trait, scaling, half_a_million
+    CASES = sparse_trait, infinitesimal_trait, scaling, whole_exome
     run_cases(__doc__, {case.__name__: case for case in CASES}, regenie="REGENIE's binary")
