@@ -15,15 +15,20 @@ import numpy as np
 from dlong.core.null_model import CHANGE_RANKS, TRAIT, PersonScores
 from dlong.null.adjustments import own_scores
 from dlong.null.families import Families
-from dlong.null.mean_model import MeanModel, changes, changes_within, with_exposures
+from dlong.null.mean_model import MeanModel, changes, changes_within, exposures, with_exposures
 from dlong.null.mixed_model import MixedModel, fit_mixed_models
 from dlong.null.ranks import even, normal, normal_response
+from dlong.null.regression import feature_basis
+from dlong.null.triggers import Trigger
 from dlong.options.model import ModelOptions
 
 # Below this share of a column's sum of squares, what is left of it is lost in cancellation.
 CANCELLED = 1e-7
 # The usual spread counts for this many of a person's own degrees of freedom.
 PRIOR_DF = 2
+# The `own_share` of the guard's test. With 1, a constant added to a skewed trait passes for a
+# response; with 0, a strong real response loses a third of its chi-square.
+TESTED_SHARE = 0.5
 # Places in the products.
 ONES, ALONG = 0, 1
 
@@ -110,7 +115,14 @@ class Course:
         used = moves & (left[ALONG] > CANCELLED * np.abs(alone)) & (alone > 0)
         a = left[ALONG, used] * likelihood.slope_scale**2
         slope, *on_scales = left[self.response_place :, used] * likelihood.slope_scale / a
+        *biases, tested_bias, trend = self._corrections()[:, used] * likelihood.slope_scale / a
+        measured = dict(zip(self.model.scales, on_scales, strict=True))
+        scales = {name: b - bias for (name, b), bias in zip(measured.items(), biases, strict=True)}
         W = np.column_stack([self.covariates, self.centre])[used]
+        if not self.is_ranked:
+            if biases[0].any():
+                a = a * (a @ slope**2) / (a @ scales[TRAIT] ** 2)
+            return own_scores(scales[TRAIT], scales, used, a, W, families, None)
 
         def evened(z: np.ndarray) -> np.ndarray:
             # Treatment follows high readings, so those before it rise and those after it fall by
@@ -118,17 +130,33 @@ class Course:
             level = normal(self.own_level[used])
             return even(z, a, a, np.column_stack([W, level, *([level**2] if self.others else [])]))
 
-        scales = dict(zip(self.model.scales, on_scales, strict=True))
-        scores = own_scores(slope, scales, used, a, W, families, evened if self.is_ranked else None)
-        if scores is None or not self.is_ranked:
-            return scores
+        if (scores := own_scores(slope, scales, used, a, W, families, evened)) is None:
+            return None
         # A constant added to the trait changes neither these slopes nor the spreads, though it
         # moves the own level. On a skewed trait the ranks of their ratio say far more than a mean.
-        t = scales[TRAIT] / self._own_spreads(used)
-        ranked = own_scores(t, {}, used, a, W, None, lambda z: even(z, a, a, W))
+        # Where the mean's own trend multiplies, it is steeper in those who spread wider.
+        spread = self._own_spreads(used)
+        t, C = (measured[TRAIT] - tested_bias) / spread, feature_basis(np.c_[trend, trend / spread])
+        ranked = own_scores(t, {}, used, a, W, None, lambda z: even(z, a, a, np.c_[W, C]))
         assert ranked is not None
         u = scores.times_Q(ranked.u / np.where(used, ranked.a, 1))
         return replace(scores, scales=scores.scales | {CHANGE_RANKS: u}) if u.any() else scores
+
+    def _corrections(self) -> np.ndarray:
+        """Return what is left of ``x' Sigma^-1 v``, with a row for each of these v.
+
+        They are regression to the mean on each scale, then that for a test of the trait as
+        measured, and last that trait's fitted mean.
+        """
+        model, cohort, raw = self.model, self.model.design.cohort, self.model.scales[TRAIT]
+        triggers = [Trigger.of(cohort, x) for x in exposures(cohort).values()]
+        columns = [changes(cohort, x) for x in self.others]
+        for scale, share in [*((each, 1.0) for each in model.scales.values()), (raw, TESTED_SHARE)]:
+            biases = (each.bias(scale.likelihood.y, scale.residual(), share) for each in triggers)
+            columns.append(sum(biases, np.zeros(cohort.n_obs)))
+        columns.append(changes(cohort, cohort.y - raw.residual()))
+        products = model.products(np.column_stack(columns))
+        return swept(products, [ONES, *self.other_places])[0][ALONG, self.response_place :]
 
     def _own_spreads(self, used: np.ndarray) -> np.ndarray:
         """Return each person's SD of the trait as measured, slope included, shrunk to the usual."""
