@@ -14,6 +14,7 @@ from scipy.special import expit, ndtri_exp
 
 from dlong.association.binary import weighted_sums
 from dlong.association.gene import Gene, Row
+from dlong.association.scale_guard import weakest_z
 from dlong.association.sides import POOLED_MAC, contrast_scores, is_between_people
 from dlong.association.suite import run_tests
 from dlong.association.tail import LOG_10
@@ -56,6 +57,10 @@ CLINICS = {
     "Log-normal, effects multiply": replace(CLINIC, shape="lognormal"),
     "Log-normal, effects add": replace(CLINIC, shape="lognormal"),
     "Gaussian, drug after high readings": replace(CLINIC, drug="after high readings"),
+    "Log-normal, effects add, drug after high readings": replace(
+        CLINIC, shape="lognormal", drug="after high readings"
+    ),
+    "Log-normal, effects add, dropout": replace(CLINIC, shape="lognormal", dropout=0.3),
     "Binary, 20%": CLINIC,
 }
 AFFECTED, CARRIERS = 2000, (20, 200, 2000)
@@ -166,16 +171,21 @@ def deviates(trait: TraitScores, affected: np.ndarray, size: int, kinds: list[Ki
     return np.sqrt(np.nanmean(squares, axis=0)).max(axis=1)
 
 
+def guarded_z(scores: PersonScores, g: np.ndarray) -> float:
+    S = {name: g @ u for name, u in scores.scales.items()}
+    return float(weakest_z(scores, burden_z(scores, g), S, g @ scores.times_Q(g)))
+
+
 def planted(name: str, study: Study) -> tuple[NullModel, dict[str, np.ndarray]]:
     """Give three groups of people one effect each, of about 0.6 SD."""
     rng, n = np.random.default_rng([study.seed, 9]), study.trait.people
     groups = {gene: rng.choice(n, AFFECTED, False) for gene in ("level", "slope", "drug")}
     level, slope, drug = (np.isin(study.person, group) for group in groups.values())
     effect = level + 0.08 * slope * (study.visits.time - 60)
-    if name.endswith("add"):
-        cohort = study.cohort()
-        added = cohort.y + 3 * (effect + drug * cohort.treatments["drug"])
-        cohort = replace(cohort, y=added)
+    if "effects add" in name:
+        # A response cannot change who starts the drug.
+        treated = Study(replace(study.trait, dropout=0), study.seed).cohort(added=3 * effect)
+        cohort = study.cohort(added=3 * (effect + drug * treated.treatments["drug"]))
     else:
         cohort = study.cohort(effect, 1.0 * drug)
     return fit(study, cohort, 0.2 * name.startswith("Binary")), groups
@@ -184,7 +194,8 @@ def planted(name: str, study: Study) -> tuple[NullModel, dict[str, np.ndarray]]:
 def cross_talk(seed: int) -> int:
     """A test that is null has a root mean square z of 1. One gene of 2,000 gives a single z."""
     names, status = ["time", "variability", "by_drug", "by_sex"], 0
-    print(f"\n| Cohort | Gene | {' | '.join(names)} | Guard keeps |" + "\n" + "|---" * 7 + "|")
+    print(f"\n| Cohort | Gene | {' | '.join(names)} | Guard keeps | By-drug effect |")
+    print("|---" * 8 + "|")
     for name, study in studies(CLINICS, seed):
         model, groups = planted(name, study)
         trait, kinds = trait_scores(model), [k for k in model.scores if k.name in names]
@@ -198,7 +209,11 @@ def cross_talk(seed: int) -> int:
                 asked = [kind for kind in kinds if kind.name == own]
                 whole = deviates(replace(trait, scores=unguarded), affected, 200, asked)[0]
                 kept = f"{(by_name[own][1] / whole) ** 2:.0%}"
-            print(f"| {name} | {gene} | {' | '.join(cells)} | {kept} |", flush=True)
+            found = row_of(trait, affected, np.random.default_rng(0)).columns(
+                [LEVEL, *kinds], TESTS
+            )
+            effect = "{beta_allele_by_drug:.2f} ({se_allele_by_drug:.2f})".format(**found)
+            print(f"| {name} | {gene} | {' | '.join(cells)} | {kept} | {effect} |", flush=True)
             status |= any(np.any(x > [1.3, 1.7, 3.3]) for k, x in by_name.items() if k != own)
     return status
 
@@ -228,24 +243,29 @@ def dropout(seed: int) -> int:
     return 0
 
 
+def log_sd_z(cohort: Cohort, g: np.ndarray) -> list[float]:
+    """Regress each person's log SD on g, and then its normal ranks."""
+    residual = cohort.y - cohort.X @ np.linalg.lstsq(cohort.X, cohort.y)[0]
+    residual -= cohort.person_means(residual)[cohort.person]
+    log_sd = np.log(cohort.person_sums(residual**2) / (cohort.visits - 1)) / 2
+    return [np.corrcoef(g, x)[0, 1] * np.sqrt(len(g)) for x in (log_sd, normal(log_sd))]
+
+
 def power(seed: int) -> int:
     """A fifth of the people swing 15% more. Compare with regressing each person's log SD."""
     print("\n| Visits | Noise differs between people | z | z of log SD | z of its ranks |")
     print("|---" * 5 + "|")
     status = 0
-    for visits in ((2, 200), (2, 6), (3, 3)):
+    for visits in ((2, 200), (2, 6), (3, 3), (2, 2)):
         for uneven in (False, True):
             study = Study(Trait(people=20_000, visits=visits, uneven_noise=uneven), seed)
             g = 1.0 * (np.random.default_rng([seed, 9]).random(study.trait.people) < 0.2)
             cohort = study.cohort(0.15 * g[study.person] * study.swing)
             scores = fit_null(cohort, ModelOptions(), with_variability=True).scores[VARIABILITY]
-            residual = cohort.y - cohort.X @ np.linalg.lstsq(cohort.X, cohort.y)[0]
-            residual -= cohort.person_means(residual)[study.person]
-            log_sd = np.log(cohort.person_sums(residual**2) / (cohort.visits - 1)) / 2
-            theirs = [np.corrcoef(g, x)[0, 1] * np.sqrt(len(g)) for x in (log_sd, normal(log_sd))]
+            theirs = log_sd_z(cohort, g)
             cells = " | ".join(f"{z:.1f}" for z in (burden_z(scores, g), *theirs))
             print(f"| {visits[0]} to {visits[1]} | {('no', 'yes')[uneven]} | {cells} |", flush=True)
-            status |= visits == (2, 200) and burden_z(scores, g) < theirs[0]
+            status |= burden_z(scores, g) < theirs[0]
     return int(status)
 
 

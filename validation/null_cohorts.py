@@ -123,11 +123,18 @@ class Study:
         return before > before[self.visits.offsets[:-1]][self.person]
 
     def cohort(
-        self, effect: np.ndarray | float = 0.0, response: np.ndarray | float = 0.0
+        self,
+        effect: np.ndarray | float = 0.0,
+        response: np.ndarray | float = 0.0,
+        added: np.ndarray | float = 0.0,
     ) -> Cohort:
-        """Add `effect` to each visit's value before it is observed, and `response` if treated."""
+        """Add `effect` to each visit's value before it is observed, and `response` if treated.
+
+        `added` goes onto the readings, of which the high ones decide what happens next.
+        """
         y, treatments = self.value + effect, {}
-        is_high = y > np.quantile(y, 0.75)
+        untreated = (np.exp(0.6 * y) if self.trait.shape == "lognormal" else y) + added
+        is_high = untreated > np.quantile(untreated, 0.75)
         if self.trait.drug != "none":
             chance = (
                 0.5 / self.counts[self.person] if self.trait.drug == "random" else 0.3 * is_high
@@ -141,6 +148,7 @@ class Study:
             y = np.maximum(y, np.quantile(y, 0.7))
         elif self.trait.shape == "typos":
             y = (y + 10) * np.where(np.random.default_rng(self.seed).random(len(y)) < 5e-4, 10, 1)
+        y = y + added
         ids, visits = np.arange(self.trait.people).astype(str), self.visits
         terms = (INTERCEPT, "time", "dose", "sex", "pc1", "pc2")
         cohort = Cohort("y", ids, visits.offsets, visits.time, y, self.X, terms, ("time",))

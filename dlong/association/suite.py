@@ -8,7 +8,7 @@ import numpy as np
 
 from dlong.association.combinations import cauchy
 from dlong.association.lskat import Tails, lbt, lskat, tails_for
-from dlong.association.scale_guard import burden_on_scales, kernel_on_scales
+from dlong.association.scale_guard import burden_on_scales, kernel_on_scales, shows_slope
 from dlong.association.scores import RegionScores
 from dlong.association.tail import LOG_10
 
@@ -52,8 +52,9 @@ def run_tests(
             row["beta_allele"], row["se_allele"] = tails.effect(informative.astype(float), variance)
     if math.isnan(log_p.get("lskat", 0) + log_p.get("lbt", 0)):
         return {"status": "not_computable"}
-    if on_every_scale:
-        row["scale_guard"] = _guard(log_p, scores, weights, burden)
+    has_slope = shows_slope(scores, weights, row.get("beta_allele", 0))
+    if on_every_scale or has_slope:
+        row["scale_guard"] = _guard(log_p, scores, weights, burden, has_slope)
     if "omnibus" in tests:
         log_p["omnibus"] = cauchy([log_p[test] for test in ("lskat", "lbt") if test in log_p])
     if "skato" in tests and scores.burden_variance(weights):
@@ -65,7 +66,11 @@ def run_tests(
 
 
 def _guard(
-    log_p: dict[str, float], scores: RegionScores, weights: np.ndarray, burden: np.ndarray
+    log_p: dict[str, float],
+    scores: RegionScores,
+    weights: np.ndarray,
+    burden: np.ndarray,
+    has_slope: bool,
 ) -> str:
     """Raise each test's log p to its largest on any scale. Say what raised the strongest."""
     cause, least = "", 0.0
@@ -74,7 +79,7 @@ def _guard(
         ("lbt", burden_on_scales, burden),
     ):
         if test in log_p:
-            found = {"": log_p[test]} | on_scales(scores, w)
+            found = {"": log_p[test]} | on_scales(scores, w, has_slope)
             weakest = max(found, key=found.__getitem__)
             if log_p[test] < least:
                 cause, least = weakest, log_p[test]

@@ -15,12 +15,12 @@ from dlong.association.gram import BLOCK_CELLS, Gram
 from dlong.association.scores import RegionScores
 from dlong.core.jit import kernel
 from dlong.core.kinds import Kind
-from dlong.core.null_model import CHANGE_RANKS, LOG, TRAIT
+from dlong.core.null_model import ABOUT_LINE, CHANGE_RANKS, LOG, OWN_SLOPE, TRAIT
 
 LOADING_STEP, PAIR_STEP = 2.0**-12, 2.0**-16
 # A variant that the covariates nearly explain has loadings too large to store. Its R is dense.
 LARGEST_LOADING = 4.0
-SCALES = TRAIT, LOG, CHANGE_RANKS
+SCALES = TRAIT, LOG, CHANGE_RANKS, OWN_SLOPE, *ABOUT_LINE
 
 
 def variant_columns(gene: Gene) -> dict[str, np.ndarray]:

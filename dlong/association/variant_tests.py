@@ -15,7 +15,7 @@ from dlong.association.columns import ALLELE_EFFECTS
 from dlong.association.dense_sums import DenseSums, Doses
 from dlong.association.effects import Estimate, carriers_dispersions, carriers_spread, estimates
 from dlong.association.lskat import tails_for
-from dlong.association.scale_guard import under_guard, weakest_z
+from dlong.association.scale_guard import columns_with_slope, under_guard, weakest_z
 from dlong.association.scores import region_scores
 from dlong.association.sides import contrast_scores, is_between_people
 from dlong.association.tail import LOG_10, normal_log_p
@@ -165,6 +165,7 @@ class VariantTests:
             people, own = self._people[kind], results[:, self.kinds.index(kind)]
             if kind != LEVEL and scales:
                 z = weakest_z(people, tested.beta / tested.se, scales, variance)
+                is_guarded[kind] |= columns_with_slope(people, scales, variance)
                 log_p = np.where(is_guarded[kind], normal_log_p(z), log_p)
             own["mlog10p"] = np.abs(log_p) / LOG_10
             scales = {scale: sign * S for scale, S in scales.items()}

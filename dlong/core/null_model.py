@@ -13,6 +13,7 @@ from dlong.core.kinds import LEVEL, Kind
 from dlong.core.kinship import Kinship
 
 TRAIT, LOG, CHANGE_RANKS = "trait", "log", "change_ranks"
+OWN_SLOPE, ABOUT_LINE = "own_slope", ("line", "line_trait")
 # A value is wild this many widths of the central 98% beyond it.
 WILD = 3
 
@@ -107,6 +108,7 @@ class PersonScores:
         is positive. An effect ``beta`` on that scale gives them the mean ``(A - BB') g beta``, and
         their covariance is about that of u, times their `dispersion`. A change within people also
         has `CHANGE_RANKS`, from people's t statistics on `TRAIT`, which only the guard uses.
+        So it does variability's `OWN_SLOPE`, and its scores `ABOUT_LINE`, which no slope enters.
     level_correlation
         The root mean square, over people, of the correlation with their score for the level.
     """

@@ -95,7 +95,7 @@ def fit_gaussian(
             "gene by time to be tested. Leave time out of --tests."
         )
     if with_variability:
-        scores[VARIABILITY] = variability_scores(cohort.trait, course, families)
+        scores[VARIABILITY] = variability_scores(cohort.trait, course, scores.get(TIME), families)
 
     def within(x: np.ndarray, apart_from: Sequence[np.ndarray]) -> PersonScores | None:
         found = Course.fit(design, options, x, apart_from)

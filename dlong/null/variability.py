@@ -1,16 +1,19 @@
-"""How far a person's values swing about their own line, beyond what their level explains.
+"""How far a person's values swing, beyond what their level explains.
 
-The sum of squares is that of the whitened residuals, since close visits differ less. It has df
-degrees of freedom: the visits, less one each for the level, the slope and every treatment that
-the person starts or stops.
+The sum of squares is that of the whitened residuals, since close visits differ less and people's
+slopes differ. It has df degrees of freedom: the visits, less one for the level and one for every
+treatment that the person starts or stops. Another for the slope would leave little of a short
+record, so that is paid only by a gene whose carriers' slopes stand out: see the guard on scale.
 """
+
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import digamma
 
 from dlong.core.errors import InputError
 from dlong.core.kinds import Kind
-from dlong.core.null_model import PersonScores
+from dlong.core.null_model import ABOUT_LINE, CHANGE_RANKS, LOG, OWN_SLOPE, TRAIT, PersonScores
 from dlong.core.splines import ns
 from dlong.null.adjustments import own_scores
 from dlong.null.course import ALONG, ONES, Course, swept
@@ -34,37 +37,73 @@ LEAST_VARIANCE = 1e-5
 
 
 def variability_scores(
-    trait: str, course: Course | None, families: Families | None
+    trait: str, course: Course | None, slope: PersonScores | None, families: Families | None
 ) -> PersonScores:
-    """Return scores for the logarithm of the SD."""
-    if course and (scores := _scores(course, families)):
+    """Return scores for the logarithm of the SD. `slope` has the course's own."""
+    if course and slope and (scores := _scores(course, slope, families)):
         return scores
     raise InputError(
-        f"Too few people have three or more values of {trait} that lie off a line, which a test "
-        "of variability needs. Leave variability out of --tests."
+        f"Too few people have values of {trait} that change between visits, which a test of "
+        "variability needs. Leave variability out of --tests."
     )
 
 
-def _scores(course: Course, families: Families | None) -> PersonScores | None:
-    cohort = course.model.design.cohort
-    left, rank = swept(course.products, [ONES, ALONG, *course.other_places])
-    if not (used := cohort.visits > rank).any():
-        return None
-    df = (cohort.visits - rank)[used]
-    fitted, *on_scales = np.diagonal(left)[used, course.response_place :].T / df
-    if np.ptp(fitted) <= 0 or fitted.max() <= 0:
-        return None
-    estimate, a = _cube_roots(np.maximum(fitted, 0), df)
-    W = course.covariates[used]
+class _Swings:
+    """People's variances on each scale, about the columns at these places of the products."""
 
-    def evened(z: np.ndarray) -> np.ndarray:
-        mean = normal(cohort.person_means(normal(cohort.y))[used])
-        level = normal(course.own_level[used])
-        bends = ns(mean, int(np.clip(len(z) // PEOPLE_PER_DF, 1, MEAN_DF)))
-        return even(z, a, df, np.column_stack([W, feature_basis(np.c_[bends, level, level**2])]))
+    def __init__(self, course: Course, places: list[int]) -> None:
+        left, rank = swept(course.products, places)
+        visits = course.model.design.cohort.visits
+        self.course, self.used = course, visits > rank
+        self.df = (visits - rank)[self.used]
+        variances = np.diagonal(left)[self.used, course.response_place :].T.clip(min=0) / self.df
+        self.fitted, self.on = (
+            variances[0],
+            dict(zip(course.model.scales, variances[1:], strict=True)),
+        )
+        self.W = course.covariates[self.used]
 
-    scales = {name: _log_sd(v, df) for name, v in zip(course.model.scales, on_scales, strict=True)}
-    return own_scores(estimate, scales, used, a, W, families, evened)
+    def vary(self) -> bool:
+        return bool(len(self.df)) and all(np.ptp(v) > 0 for v in (self.fitted, *self.on.values()))
+
+    def scores(self, scale: str | None, families: Families | None = None) -> PersonScores | None:
+        """A constant on a scale moves the level and no swing, so only the fitted one adjusts."""
+        estimate, a = _cube_roots(self.on[scale] if scale else self.fitted, self.df)
+        C = self.W if scale else np.column_stack([self.W, self._levels()])
+        return own_scores(
+            estimate, {}, self.used, a, self.W, families, lambda z: even(z, a, self.df, C)
+        )
+
+    def _levels(self) -> np.ndarray:
+        cohort = self.course.model.design.cohort
+        mean = normal(cohort.person_means(normal(cohort.y))[self.used])
+        level = normal(self.course.own_level[self.used])
+        bends = ns(mean, int(np.clip(len(mean) // PEOPLE_PER_DF, 1, MEAN_DF)))
+        return feature_basis(np.c_[bends, level, level**2])
+
+
+def _scores(course: Course, slope: PersonScores, families: Families | None) -> PersonScores | None:
+    whole = _Swings(course, [ONES, *course.other_places])
+    if not whole.vary() or (scores := whole.scores(None, families)) is None:
+        return None
+    about_line, effect = (
+        _Swings(course, [ONES, ALONG, *course.other_places]),
+        np.zeros(len(slope.u)),
+    )
+    effect[whole.used] = _log_sd(whole.on[TRAIT], whole.df)
+    guards = {OWN_SLOPE: slope, CHANGE_RANKS: whole.scores(TRAIT)}
+    if LOG in whole.on:
+        guards[LOG] = whole.scores(LOG)
+    if about_line.vary():
+        effect[about_line.used] = _log_sd(about_line.on[TRAIT], about_line.df)
+        guards |= zip(ABOUT_LINE, map(about_line.scores, (None, TRAIT)), strict=True)
+    estimates = {TRAIT: effect}
+    for name, each in guards.items():
+        if each is not None:
+            # As deviates, they take on the covariance of the tested scores.
+            weight = np.sqrt(each.a * scores.a)
+            estimates[name] = np.divide(each.u, weight, out=np.zeros(len(weight)), where=weight > 0)
+    return replace(scores, scales={name: scores.times_Q(x) for name, x in estimates.items()})
 
 
 def _cube_roots(variance: np.ndarray, df: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -32,9 +32,10 @@ _NAMES = {
     "<i4": "set n_variants alleles n_alleles case_carriers carriers n_pairs gap pair rank",
     "<i8": "start end position n_pairs_of_set",
     "<u8": "masks",
-    "<f4": "weight score variance score_trait score_log score_change_ranks",
+    "<f4": "weight score variance score_trait score_log score_change_ranks score_own_slope "
+    "score_line score_line_trait",
     "<f8": "rows mac frequency spread_power dispersion_trait dispersion_log "
-    "dispersion_change_ranks",
+    "dispersion_change_ranks dispersion_own_slope dispersion_line dispersion_line_trait",
 }
 TYPES = {name: dtype for dtype, names in _NAMES.items() for name in names.split()}
 _CODEC = blosc(level=1, shuffle=1)

@@ -11,7 +11,12 @@ from scipy.special import ndtri_exp
 from dlong.association.binary import EFFECT_PRIOR_SD, POOLED_MAC
 from dlong.association.draws import Atoms, Draws, Terms
 from dlong.association.row_evidence import no_evidence
-from dlong.association.scale_guard import burden_on_scales, kernel_on_scales, under_guard
+from dlong.association.scale_guard import (
+    burden_on_scales,
+    kernel_on_scales,
+    shows_slope,
+    under_guard,
+)
 from dlong.association.scores import RegionScores
 from dlong.association.tail import LOG_10, normal_log_p
 from dlong.association.variant_evidence import SCALES
@@ -118,10 +123,9 @@ class PooledGene:
             if row.draws and row.plain_variances.any():
                 found["beta"][k], found["se"][k] = row.log_odds(np.ones(len(self.places), bool))
         least = np.array([min(log_p[k].values()) if k in log_p else 0 for k in range(len(kinds))])
-        for k in log_p.keys() & np.flatnonzero(under_guard(least)).tolist():
-            log_p[k] = rows[k].guarded(log_p[k])
+        is_guarded = under_guard(least)
         for k, own in log_p.items():
-            for test, value in own.items():
+            for test, value in rows[k].guarded(own, is_guarded[k]).items():
                 found[f"mlog10p_{test}"][k] = abs(value) / LOG_10
         return found, evidence
 
@@ -197,13 +201,18 @@ class _KindRow:
             log_p["lbt"] = self._burden_log_p(self.variances > 0)
         return log_p
 
-    def guarded(self, log_p: dict[str, float]) -> dict[str, float]:
-        """Raise each test's log p to its largest on any scale."""
-        if not self.pooled.scales:
+    def guarded(self, log_p: dict[str, float], is_asked: bool) -> dict[str, float]:
+        """Raise each test's log p to its largest on any scale, if asked or if slopes stand out."""
+        if self.draws or not self.pooled.scales:
             return log_p
         scores, ones = cast(RegionScores, self.pooled), np.ones(len(self.pooled.S))
+        effect = self.plain @ self.scores.scores[0] / (self.plain_variances.sum() or np.inf)
+        if not (has_slope := shows_slope(scores, ones, effect)) and not is_asked:
+            return log_p
         on_scales = {"lskat": kernel_on_scales, "lbt": burden_on_scales}
-        return {t: max(own, *on_scales[t](scores, ones).values()) for t, own in log_p.items()}
+        return {
+            t: max(p, *on_scales[t](scores, ones, has_slope).values()) for t, p in log_p.items()
+        }
 
     def _burden_log_p(self, blocks: np.ndarray) -> float:
         x = self.x * blocks[self.scores.block]

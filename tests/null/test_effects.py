@@ -8,11 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate
 
 from dlong.association.combinations import fisher
-from dlong.association.scale_guard import weakest_z
 from dlong.core.kinds import TIME
 from dlong.core.null_model import LOG, TRAIT
 from tests.dense_method import Dense
 from tests.null.cohorts import fit, irregular_times, kinship_of, sibships, simulate, variances
+from validation.further_kinds import guarded_z
 from validation.null_cohorts import Study, Trait, sibling_kinship
 from validation.quantitative import burden_z
 
@@ -24,11 +24,6 @@ def effect(scores, scale, g=GENE):
     """Return the estimate and its standard error."""
     variance = g @ scores.times_Q(g)
     return g @ scores.scales[scale] / variance, (scores.dispersions[scale] / variance) ** 0.5
-
-
-def guarded_z(scores):
-    S, variance = {name: GENE @ u for name, u in scores.scales.items()}, GENE @ scores.times_Q(GENE)
-    return weakest_z(scores, burden_z(scores, GENE), S, variance)
 
 
 @pytest.mark.parametrize("related", [False, True])
@@ -117,6 +112,23 @@ def test_a_response_to_the_drug_is_no_slope(drug):
     assert abs(burden_z(told, GENE)) < 3 < 6 < burden_z(untold, GENE)
 
 
+@pytest.mark.parametrize(("shape", "added"), [("gaussian", 2), ("lognormal", 3)])
+def test_regression_to_the_mean_is_no_response_and_a_real_one_keeps_its_size(shape, added):
+    study = Study(Trait(shape, 6000, drug="after high readings"), 0)
+    level, real = 1.0 * (np.arange(6000) % 4 == np.arange(2)[:, None])
+    cohort = study.cohort(added=added * level[study.person])
+    drug = cohort.treatments["drug"]
+    y = cohort.y + 2 * drug * real[study.person]
+    model = fit(replace(cohort, y=y, modifiers={"drug": drug}), transform="rank")
+    scores = next(each for kind, each in model.scores.items() if kind.sides)
+    assert abs(guarded_z(scores.with_covariate(real), level)) < 3
+    assert abs(effect(scores.with_covariate(real), TRAIT, level)[0]) < 0.1 * added * (
+        1 + (shape != "gaussian")
+    )
+    beta, se = effect(scores.with_covariate(level), TRAIT, real)
+    assert beta == pytest.approx(2, abs=3 * se) and guarded_z(scores, real) > 6
+
+
 def test_a_constant_added_to_a_lognormal_trait_is_no_slope_on_its_own_scale():
     study = Study(Trait("lognormal", N), 0)
     cohort = study.cohort(0.1 * (study.visits.time - 60))
@@ -125,7 +137,7 @@ def test_a_constant_added_to_a_lognormal_trait_is_no_slope_on_its_own_scale():
     )
     beta, se = effect(slope.scores[TIME], TRAIT)
     assert abs(beta) < 3 * se and burden_z(slope.scores[TIME], GENE) < -5
-    assert abs(guarded_z(slope.scores[TIME])) < 3
+    assert abs(guarded_z(slope.scores[TIME], GENE)) < 3
 
 
 def test_the_guard_sees_more_than_the_mean_of_a_slope_added_to_a_lognormal_trait():
@@ -133,7 +145,7 @@ def test_the_guard_sees_more_than_the_mean_of_a_slope_added_to_a_lognormal_trait
     cohort, added = study.cohort(), 0.2 * (study.visits.time - 60) * GENE[study.person]
     slope = fit(replace(cohort, y=cohort.y + added), with_slope=True, transform="rank").scores[TIME]
     beta, se = effect(slope, TRAIT)
-    assert guarded_z(slope) > 1.3 * beta / se > 5
+    assert guarded_z(slope, GENE) > 1.3 * beta / se > 5
 
 
 @pytest.mark.parametrize("r", [1e-12, 0.3, 0.9])

@@ -14,7 +14,7 @@ from scipy.special import expit
 
 import dlong
 from dlong.core.errors import InputError
-from dlong.core.null_model import TRAIT
+from dlong.core.null_model import OWN_SLOPE, TRAIT
 from dlong.null.course import Course
 from dlong.null.mean_model import MeanModel
 from dlong.null.variability import VARIABILITY
@@ -204,7 +204,8 @@ def test_a_single_variants_slope_puts_its_swings_under_guard(tmp_path):
     found = pd.read_csv(tmp_path / "variants/y.tsv.gz", sep="\t").iloc[0]
     assert found["p_value"] > 0.01 and found["p_value_time"] < 1e-10
     swings, g = model.scores[VARIABILITY], 1.0 * carries
-    on_scales = [replace(swings, u=u / swings.dispersion(u) ** 0.5) for u in swings.scales.values()]
+    guards = [u for name, u in swings.scales.items() if name not in (TRAIT, OWN_SLOPE)]
+    on_scales = [replace(swings, u=u / swings.dispersion(u) ** 0.5) for u in guards]
     z = np.array([burden_z(each, g) for each in (swings, *on_scales)])
     weakest = np.abs(z).min() * (np.ptp(np.sign(z)) == 0)
     assert weakest < 0.99 * abs(z[0])

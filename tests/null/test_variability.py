@@ -8,12 +8,14 @@ from numpy.testing import assert_allclose
 from scipy.special import digamma
 
 from dlong.core.errors import InputError
+from dlong.core.kinds import LEVEL
 from dlong.core.null_model import TRAIT
 from dlong.null.models import fit_null
 from dlong.null.variability import VARIABILITY
 from dlong.options.model import ModelOptions
 from tests.dense_method import Dense, covariance
 from tests.null.cohorts import irregular_times, score_covariance, simulate, variances
+from validation.further_kinds import guarded_z, log_sd_z, row_of, trait_scores
 from validation.null_cohorts import Study, Trait, sibling_kinship
 from validation.null_sets import false_positives
 from validation.quantitative import burden_z
@@ -33,11 +35,14 @@ def test_the_log_sd_is_that_of_each_persons_own_generalised_least_squares():
         own = slice(*cohort.offsets[i : i + 2])
         line = np.c_[np.ones(cohort.visits[i]), cohort.time[own]]
         df = cohort.visits[i] - np.linalg.matrix_rank(line)
-        assert (scores.a[i] > 0) == (df > 0)
+        assert (scores.a[i] > 0) == (cohort.visits[i] > 1)
+        if not df:
+            line, df = line[:, :1], cohort.visits[i] - 1
         if df:
             white = np.linalg.solve(np.linalg.cholesky(Sigma[own, own]), np.c_[line, residual[own]])
             squares = np.sum(
-                (white[:, 2] - white[:, :2] @ np.linalg.lstsq(white[:, :2], white[:, 2])[0]) ** 2
+                (white[:, -1] - white[:, :-1] @ np.linalg.lstsq(white[:, :-1], white[:, -1])[0])
+                ** 2
             )
             log_sd[i] = (np.log(squares / 2) - digamma(df / 2)) / 2
     assert_allclose(scores.scales[TRAIT], score_covariance(scores) @ log_sd, atol=1e-6)
@@ -51,6 +56,7 @@ def test_it_finds_wider_swings_and_neither_a_level_nor_a_slope_nor_a_drug(shape)
     effect = 0.4 * swing * study.swing + level + 0.05 * slope * (study.visits.time - 60)
     scores = fit(study.cohort(effect, drug)).scores[VARIABILITY]
     z = np.array([burden_z(scores, g) for g in genes])
+    z[2] = guarded_z(scores, genes[2])
     # At a limit, wider swings also raise the mean, and most of what they show is put down to that.
     assert z[0] > (2 if shape == "limit" else 6) and np.abs(z[1:]).max() < 3
     if shape == "gaussian":
@@ -75,9 +81,31 @@ def test_heritable_swings_hold_their_level_among_relatives():
     assert told < 1.5 < untold
 
 
-def test_it_needs_three_visits_and_a_quantity():
-    cohort = simulate(0, [np.arange(2.0)] * 80)
-    with pytest.raises(InputError, match="three or more values"):
+@pytest.mark.parametrize("visits", [2, 3])
+def test_short_records_beat_the_log_sd_and_a_slope_is_no_hit_though_time_is_not_asked(visits):
+    study, rng = Study(Trait(people=4000, visits=(visits, visits)), 0), np.random.default_rng(1)
+    swing, slope = 1.0 * (rng.random((2, 4000)) < 0.15)
+    elapsed = study.visits.time - study.cohort().person_means(study.visits.time)[study.person]
+    cohort = study.cohort(
+        0.3 * swing[study.person] * study.swing + 0.25 * slope[study.person] * elapsed
+    )
+    model = fit(cohort)
+    scores = model.scores[VARIABILITY]
+    assert burden_z(scores, swing) > log_sd_z(cohort, swing)[0] and burden_z(scores, slope) > 4
+    assert abs(guarded_z(scores, slope)) < 3
+    real, false = (
+        row_of(trait_scores(model), np.flatnonzero(g), rng).columns(
+            [LEVEL, VARIABILITY], ("lskat", "lbt")
+        )
+        for g in (swing, slope)
+    )
+    assert real["mlog10p_lbt_variability"] > 4
+    assert max(false["mlog10p_lbt_variability"], false["mlog10p_lskat_variability"]) < 2.5
+
+
+def test_it_needs_two_visits_and_a_quantity():
+    cohort = simulate(0, [np.arange(1.0)] * 80)
+    with pytest.raises(InputError, match="change between visits"):
         fit(cohort)
     with pytest.raises(InputError, match="binary"):
         fit(replace(cohort, y=1.0 * (cohort.y > 0)), family="binomial")
