@@ -21,6 +21,8 @@ from numba.extending import intrinsic
 AHEAD = 24
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# Casts within kernels. An unsigned index spares numba's check for a negative one.
+int64, uint64 = cast(Callable[[Any], int], np.int64), cast(Callable[[Any], int], np.uint64)
 
 
 @cache

@@ -4,7 +4,7 @@ import struct
 from gzip import BadGzipFile
 from typing import BinaryIO
 
-from isal import isal_zlib
+from zlib_ng import zlib_ng
 
 # The empty block that ends every file.
 END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
@@ -12,7 +12,7 @@ HEADER = struct.Struct("<4s8x2s2xH")
 MARKS = b"\x1f\x8b\x08\x04", b"BC"
 GZIP_WINDOW, MOST_BYTES = 31, 1 << 16
 # What a damaged or cut gzip file raises, in blocks or not.
-ERRORS: tuple[type[Exception], ...] = (isal_zlib.error, BadGzipFile, EOFError)  # type: ignore[assignment]
+ERRORS: tuple[type[Exception], ...] = (zlib_ng.error, BadGzipFile, EOFError)  # type: ignore[assignment]
 
 
 def is_bgzf(start: bytes) -> bool:
@@ -67,4 +67,4 @@ class Bgzf:
 
     @staticmethod
     def _inflated(block: bytes) -> bytes:
-        return isal_zlib.decompress(block, GZIP_WINDOW, MOST_BYTES)
+        return zlib_ng.decompress(block, GZIP_WINDOW, MOST_BYTES)

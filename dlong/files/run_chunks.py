@@ -9,13 +9,12 @@ import struct
 from functools import cache
 
 import numpy as np
-from numpy import uint64
 
-from dlong.core.jit import kernel
+from dlong.core.jit import int64, kernel, uint64
 
-# Versions, flags (Zstandard, unsplit), item size; the sizes of the content, of its one block and
-# of the file; that block's place and its compressed size.
-BLOSC_HEADER, BLOSC_FORM = struct.Struct("<4B5I"), (2, 1, 0x90, 1)
+# Two versions, flags and item size; the sizes of the content, of its one block and of the file;
+# that block's place and its compressed size.
+BLOSC_HEADER, VERSIONS, UNSPLIT_ZSTD, SHUFFLED = struct.Struct("<4B5I"), (2, 1), 0x90, 0x01
 # The magic number, no options, and a window of one block.
 FRAME_HEADER, BLOCK_BYTES = bytes.fromhex("28b52ffd0038"), 1 << 17
 # With these many, a block's literals fit one Huffman stream. A shorter run is spelled out.
@@ -36,14 +35,18 @@ Tables = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 def chunk_of_runs(values: np.ndarray, lengths: np.ndarray) -> bytes | None:
-    """Compress uint8 `values`, each repeated so many times. None if that saves nothing."""
+    """Compress `values`, each repeated so many times. None if that saves nothing."""
+    form = UNSPLIT_ZSTD | SHUFFLED * (values.itemsize > 1), values.itemsize
+    if values.itemsize > 1:
+        lengths = np.tile(lengths, values.itemsize)
+        values = values.view(np.uint8).reshape(len(values), -1).T.ravel()
     n_bytes, spelled = int(lengths.sum()), int(np.minimum(lengths, LEAST_RUN).sum())
     out = np.empty(4 * spelled + n_bytes // 1000 + 2 * BLOCK_LITERALS, np.uint8)
     frame = FRAME_HEADER + out[: _blocks(values, lengths, _tables(), out)].tobytes()
     if (size := BLOSC_HEADER.size + len(frame)) >= n_bytes:
         return None
     sizes = n_bytes, n_bytes, size, BLOSC_HEADER.size - 4, len(frame)
-    return BLOSC_HEADER.pack(*BLOSC_FORM, *sizes) + frame
+    return BLOSC_HEADER.pack(*VERSIONS, *form, *sizes) + frame
 
 
 @cache
@@ -81,13 +84,13 @@ def _blocks(values: np.ndarray, lengths: np.ndarray, tables: Tables, out: np.nda
     """Write a frame's blocks, and return their size."""
     literals = np.empty(BLOCK_LITERALS + LEAST_RUN, np.uint8)
     sequences = np.empty((len(literals), 2), np.int64)
-    at = run = left = value = np.int64(0)
+    at = run = left = value = int64(0)
     while run < len(values) or left:
-        n_literals = n_sequences = n_matched = np.int64(0)
+        n_literals = n_sequences = n_matched = int64(0)
         room = BLOCK_BYTES
         while room and n_literals < BLOCK_LITERALS and (run < len(values) or left):
             if not left:
-                value = np.int64(values[run])
+                value = int64(values[run])
                 while run < len(values) and (values[run] == value or not lengths[run]):
                     left, run = left + lengths[run], run + 1
             size = min(left, room)
@@ -125,7 +128,7 @@ def _literals(
     literals: np.ndarray, huffman: np.ndarray, is_first: bool, out: np.ndarray, start: int
 ) -> int:
     """Later blocks use the first one's tree. Like sequences, codes are read from the end."""
-    at, held, n_held = start + 3, np.int64(0), np.int64(0)
+    at, held, n_held = start + 3, int64(0), int64(0)
     for k in range(len(TREE) * is_first):
         out[at], at = TREE[k], at + 1
     for k in range(len(literals) - 1, -1, -1):
@@ -149,20 +152,20 @@ def _sequences(sequences: np.ndarray, tables: Tables, out: np.ndarray, at: int) 
     if not count:
         return at + 1
     at += 3
-    held = n_held = literal_state = match_state = np.int64(0)
+    held = n_held = literal_state = match_state = int64(0)
     for k in range(count - 1, -1, -1):
         n_literals, n_matched = sequences[uint64(k), 0], sequences[uint64(k), 1]
         literal, match = code[0, uint64(n_literals)], code[1, uint64(n_matched)]
         literal_step = steps[0, literal, uint64(literal_state)]
         match_step = steps[1, match, uint64(match_state)]
         for bits, width in (
-            (match_state, np.int64(match_step[1]) * (k < count - 1)),
-            (literal_state, np.int64(literal_step[1]) * (k < count - 1)),
+            (match_state, int64(match_step[1]) * (k < count - 1)),
+            (literal_state, int64(literal_step[1]) * (k < count - 1)),
             (n_literals - extra[0, literal, 0], extra[0, literal, 1]),
             (n_matched - extra[1, match, 0], extra[1, match, 1]),
         ):
             held, n_held = held | (bits & (1 << width) - 1) << n_held, n_held + width
-        literal_state, match_state = np.int64(literal_step[0]), np.int64(match_step[0])
+        literal_state, match_state = int64(literal_step[0]), int64(match_step[0])
         at, held, n_held = _flush(out, at, held, n_held)
     held |= (match_state | literal_state << STATE_BITS | 1 << 2 * STATE_BITS) << n_held
     _header(out, at, held)

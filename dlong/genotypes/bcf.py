@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from isal import igzip
+from zlib_ng import gzip_ng
 
 from dlong.files.bgzf import ERRORS, HEADER, Bgzf, is_bgzf
 from dlong.files.storage import Location
@@ -39,7 +39,7 @@ def _opened(bcf: Location) -> Iterator[tuple[Any, Callable[[int], Any]]]:
             blocks = Bgzf(file)
             yield blocks, blocks.skip
         else:
-            plain = file if start.startswith(b"BCF") else igzip.GzipFile(fileobj=file)
+            plain = file if start.startswith(b"BCF") else gzip_ng.GzipFile(fileobj=file)
             yield plain, lambda size: plain.seek(size, 1)
 
 

@@ -1,11 +1,12 @@
-"""BGEN 1.1 to 1.3, decoded by the `bgen` package, as dosages."""
+"""BGEN 1.1 to 1.3, as dosages. The `bgen` package lists the records, and decodes unusual ones."""
 
 import logging
 import sqlite3
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,9 +18,16 @@ from bgen import BgenReader
 
 from dlong.core.errors import InputError
 from dlong.files.storage import Location
+from dlong.genotypes.bgen_records import (
+    DAMAGE,
+    Place,
+    Probabilities,
+    list_dosages,
+    places_from,
+    read_plain,
+)
 from dlong.genotypes.calls import (
     FIRST_RECORDS,
-    GLANCED_SAMPLES,
     PIECE_CALLS,
     PIECE_ENTRIES,
     PIECE_RECORDS,
@@ -40,6 +48,7 @@ from dlong.genotypes.format_fields import allele_counts, require_diploid
 RECORDS_BETWEEN_OFFSETS = 32
 # More zeros than end any compressed record.
 ZERO_TAIL_BYTES = 64
+COMPRESSIONS = (None, "zlib", "zstd")
 
 # Gives the package's record that begins at a byte of the file.
 RecordAt = Callable[[int], Any]
@@ -63,7 +72,8 @@ def open_bgen(bgen: Location, sample_files: list[Location], ref: str | None) -> 
         offsets, variants = _tabulate(bgen, islice(sites, n_records), ref)
         records = islice(_walk(record_at, first), min(n_records, FIRST_RECORDS))
         require_diploid(str(bgen), np.concatenate([record.ploidy for record in records]))
-    calls = BgenCalls(bgen, header.nsamples, offsets, ref == "last")
+    compression = COMPRESSIONS.index(header.compression) if header.layout == 2 else None
+    calls = BgenCalls(bgen, header.nsamples, offsets, ref == "last", compression)
     # An index lists the records of a damaged file too.
     next(calls.pieces(np.array([n_records - 1])))
     identity = [*file_identity(bgen, *filter(None, [sample_file])), {"ref": ref}]
@@ -75,18 +85,23 @@ def _opened(bgen: Location) -> Iterator[tuple[Any, RecordAt]]:
     with Path(bgen.url).open("rb") as file:
         if file.read(20)[16:] not in (b"bgen", bytes(4)):
             raise InputError(f"{bgen} is not a BGEN file: its header lacks the word 'bgen'.")
+    with _blamed_on(bgen), _reader(bgen.url) as reader:
+        if not reader.header.nvariants:
+            raise InputError(f"{bgen} has no variants. Check that the file is complete.")
+        # `reader[i]` trusts any .bgi, and without one parses the whole file. A record's
+        # pickled form lets us make one at any offset instead.
+        warnings.filterwarnings("ignore", "pickling BgenVar")
+        make, (stream, _, *layout) = next(reader).__reduce__()
+        yield reader, lambda offset: make(stream, offset, *layout)
+
+
+@contextmanager
+def _blamed_on(bgen: Location) -> Iterator[None]:
     try:
-        with _reader(bgen.url) as reader:
-            if not reader.header.nvariants:
-                raise InputError(f"{bgen} has no variants. Check that the file is complete.")
-            # `reader[i]` trusts any .bgi, and without one parses the whole file. A record's
-            # pickled form lets us make one at any offset instead.
-            warnings.filterwarnings("ignore", "pickling BgenVar")
-            make, (stream, _, *layout) = next(reader).__reduce__()
-            yield reader, lambda offset: make(stream, offset, *layout)
+        yield
     except InputError:
         raise
-    except (ValueError, IndexError, RuntimeError, MemoryError):
+    except DAMAGE:
         with Path(bgen.url).open("rb") as file:
             file.seek(max(0, Path(bgen.url).stat().st_size - ZERO_TAIL_BYTES))
             if not any(file.read()):
@@ -182,49 +197,58 @@ def _tabulate(
 
 @dataclass(frozen=True)
 class BgenCalls:
+    """`compression` is the header's code, or None for layout 1."""
+
     bgen: Location
     n_samples: int
     offsets: np.ndarray
     ref_is_last: bool
+    compression: int | None
 
     def pieces(self, records: np.ndarray) -> Iterator[Calls]:
-        with _opened(self.bgen) as (_, record_at):
-            for is_plain, run in groupby(self._find(record_at, records), _is_plain):
-                yield from (self._plain if is_plain else self._others)(run)
+        if (compression := self.compression) is None:
+            with _opened(self.bgen) as (_, record_at):
+                yield from self._others(self._find(partial(_walk, record_at), records))
+            return
+        with Path(self.bgen.url).open("rb") as file, _blamed_on(self.bgen), ExitStack() as stack:
+            package = cache(lambda: stack.enter_context(_opened(self.bgen))[1])
+            places: Iterator[Place] = self._find(partial(places_from, file), records)
+            read = ((at, read_plain(file, at, compression, self.n_samples)) for at in places)
+            for is_plain, run in groupby(read, lambda pair: pair[1] is not None):
+                if is_plain:
+                    yield from self._plain(plain for _, plain in run if plain)
+                else:
+                    yield from self._others(package()(place.start) for place, _ in run)
 
-    def _find(self, record_at: RecordAt, records: np.ndarray) -> Iterator[Any]:
+    def _find(
+        self, walk_from: Callable[[int], Iterator[Any]], records: np.ndarray
+    ) -> Iterator[Any]:
         walk: Iterator[Any] = iter(())
         at = -1
         for record in records.tolist():
             block, within = divmod(record, RECORDS_BETWEEN_OFFSETS)
             if at < record - within:
-                walk, at = _walk(record_at, int(self.offsets[block])), record - within
+                walk, at = walk_from(int(self.offsets[block])), record - within
             yield next(islice(walk, record - at, None))
             at = record + 1
 
-    def _plain(self, records: Iterator[Any]) -> Iterator[Calls]:
+    def _plain(self, records: Iterator[Probabilities]) -> Iterator[Calls]:
         """Keep each record's unusual dosages while it is still in the processor's cache."""
+        sample = np.empty(PIECE_ENTRIES + self.n_samples, np.int32)
+        dosage = np.empty(len(sample), np.float32)
         while True:
-            samples, values, usual, offsets = [], [], [], [0]
+            usual, offsets = [], [at := 0]
             for record in islice(records, PIECE_RECORDS):
-                second = record.alt_dosage
-                is_second = 2 * np.count_nonzero(second[:GLANCED_SAMPLES] == 2) > GLANCED_SAMPLES
-                samples.append(np.flatnonzero(second != np.float32(2 * is_second)))
-                values.append(second[samples[-1]])
-                usual.append(is_second != self.ref_is_last)
-                offsets.append(offsets[-1] + len(samples[-1]))
-                if offsets[-1] > PIECE_ENTRIES:
+                count, is_alt = list_dosages(*record, self.ref_is_last, sample[at:], dosage[at:])
+                usual.append(is_alt)
+                offsets.append(at := at + count)
+                if at > PIECE_ENTRIES:
                     break
-            if not samples:
+            if not usual:
                 return
-            second = np.concatenate(values)[:, None]
+            listed = sample[:at].copy(), np.array(usual, np.int8), dosage[:at, None].copy()
             yield Calls.of_unusual_dosages(
-                str(self.bgen),
-                self.n_samples,
-                np.array(offsets),
-                np.concatenate(samples, dtype=np.int32),
-                np.array(usual, np.int8),
-                np.maximum(2 - second if self.ref_is_last else second, 0),
+                str(self.bgen), self.n_samples, np.array(offsets), *listed
             )
 
     def _others(self, records: Iterator[Any]) -> Iterator[Calls]:
@@ -250,10 +274,6 @@ class BgenCalls:
 def _has_own_dosage(record: Any) -> bool:
     """The package's dosage is for two alleles, and takes layout 1 to sum to 1."""
     return len(record.alleles) == 2 and record.layout == 2
-
-
-def _is_plain(record: Any) -> bool:
-    return _has_own_dosage(record) and (ploidy := record.ploidy).min() == ploidy.max() == 2
 
 
 def _allele_dosages(record: Any, n_alleles: int, ploidy: np.ndarray) -> np.ndarray:

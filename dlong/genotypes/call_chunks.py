@@ -1,12 +1,13 @@
 """The chunks of a new store's ``call_*`` arrays, drawn from the few calls that are unusual.
 
-Where those are rare, calls and their mask are written from their runs. Otherwise a chunk's memory
-is kept filled with each record's usual call. The others are drawn in, and wiped once it is
-compressed, so only the compressor has to pass over every call.
+Where those are rare, a chunk is written from its runs. Otherwise its memory is kept filled with
+each record's usual call. The others are drawn in, and wiped once it is compressed, so only the
+compressor has to pass over every call.
 """
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numcodecs
 import numpy as np
@@ -23,6 +24,8 @@ GENOTYPE, DOSAGE = "call_genotype", "call_DS"
 RARE_SHARE, LEAST_CHUNK_CALLS = 0.03, 1 << 16
 # An array's values for one piece: by record for the usual call, and by entry.
 Values = tuple[np.ndarray, np.ndarray]
+# A chunk's values, and how often each is repeated.
+Runs = tuple[np.ndarray, np.ndarray]
 
 
 class CallChunks:
@@ -50,23 +53,27 @@ class CallChunks:
         self, pieces: Sequence[Calls], n_alts: Sequence[np.ndarray]
     ) -> dict[str, list[bytes]]:
         """Return each array's chunks of the band that these pieces make up."""
-        encoded = self._from_runs(pieces)
-        values = {} if encoded else {GENOTYPE: list(map(_genotypes, pieces))}
+        values: dict[str, list[Values]] = {}
         if any(piece.phased is not None for piece in pieces):
             values[PHASED] = list(map(_phases, pieces))
         if DOSAGE in self._arrays:
             width = self._arrays[DOSAGE].chunks[2]
             values[DOSAGE] = [_dosages(p, n, width) for p, n in zip(pieces, n_alts, strict=True)]
+        values[GENOTYPE] = list(map(_genotypes, pieces))
+        encoded = self._from_runs(pieces, values)
         rows = np.cumsum([0, *map(len, pieces)]).tolist()
-        encoded |= {name: self._encode(name, pieces, rows, each) for name, each in values.items()}
+        for name in values.keys() - encoded.keys():
+            encoded[name] = self._encode(name, pieces, rows, values[name])
         if MASK not in encoded:
             encoded[MASK] = [self._encode_mask(pieces, rows, first) for first in self._firsts]
         if PHASED not in encoded:
             encoded[PHASED] = [self._unphased] * len(self._firsts)
         return encoded
 
-    def _from_runs(self, pieces: Sequence[Calls]) -> dict[str, list[bytes]]:
-        """Return the chunks of calls and of their mask, or nothing if the library does better."""
+    def _from_runs(
+        self, pieces: Sequence[Calls], values: dict[str, list[Values]]
+    ) -> dict[str, list[bytes]]:
+        """Return the chunks of the arrays for which the library would be slower."""
         n_calls, counts = self._band * self._width, [np.diff(piece.offsets) for piece in pieces]
         offsets = np.cumsum(np.concatenate([[0], *counts]))
         if n_calls < LEAST_CHUNK_CALLS or offsets[-1] > RARE_SHARE * n_calls * len(self._firsts):
@@ -75,14 +82,23 @@ class CallChunks:
             np.concatenate([getattr(piece, name) for piece in pieces])
             for name in ("sample", "usual", "genotype")
         )
-        encoded: dict[str, list[bytes]] = {GENOTYPE: [], MASK: []}
+        dosages = []
+        if DOSAGE in values and self._arrays[DOSAGE].chunks[2] == 1:
+            dosages = [np.concatenate(part).ravel() for part in zip(*values[DOSAGE], strict=True)]
+        encoded: dict[str, list[Any]] = {}
         for first in self._firsts:
-            runs = _runs(self._band, first, self._width, offsets, sample, usual, genotype)
-            for chunks, (values, lengths) in zip(encoded.values(), runs, strict=True):
-                if (chunk := chunk_of_runs(values, lengths)) is None:
-                    return {}
-                chunks.append(chunk)
-        return encoded
+            where = (
+                self._band,
+                first,
+                self._width,
+                sample,
+                _spans(offsets, sample, first, self._width),
+            )
+            runs = dict(zip((GENOTYPE, MASK), _call_runs(*where, usual, genotype), strict=True))
+            runs |= {DOSAGE: _word_runs(*where, *dosages)} if dosages else {}
+            for name, each in runs.items():
+                encoded.setdefault(name, []).append(chunk_of_runs(*each))
+        return {name: chunks for name, chunks in encoded.items() if all(chunks)}
 
     def _encode(
         self, name: str, pieces: Sequence[Calls], rows: list[int], values: list[Values]
@@ -137,14 +153,14 @@ def _dosages(piece: Calls, n_alts: np.ndarray, width: int) -> Values:
 
 
 @kernel
-def _within(
-    offsets: np.ndarray, sample: np.ndarray, record: int, first: int, width: int
-) -> tuple[int, int]:
-    """Find a record's entries of the samples of one chunk."""
-    own = sample[offsets[record] : offsets[record + 1]]
-    return offsets[record] + np.searchsorted(own, first), offsets[record] + np.searchsorted(
-        own, first + width
-    )
+def _spans(offsets: np.ndarray, sample: np.ndarray, first: int, width: int) -> np.ndarray:
+    """Find the start and stop of each record's entries of the samples of one chunk."""
+    spans = np.empty((len(offsets) - 1, 2), np.int64)
+    for j in range(len(spans)):
+        own = sample[offsets[j] : offsets[j + 1]]
+        for side in range(2):
+            spans[j, side] = offsets[j] + np.searchsorted(own, first + side * width)
+    return spans
 
 
 @kernel
@@ -157,8 +173,7 @@ def _draw(
     unusual: np.ndarray,
     is_wiped: bool,
 ) -> None:
-    for j in range(len(usual)):
-        start, stop = _within(offsets, sample, j, first, chunk.shape[1])
+    for j, (start, stop) in enumerate(_spans(offsets, sample, first, chunk.shape[1])):
         for k in range(chunk.shape[2]):
             for e in range(start, stop):
                 chunk[j, sample[e] - first, k] = usual[j, k] if is_wiped else unusual[e, k]
@@ -174,8 +189,7 @@ def _mark_absent(
     sample: np.ndarray,
     genotype: np.ndarray,
 ) -> None:
-    for j in range(len(offsets) - 1):
-        start, stop = _within(offsets, sample, j, first, width)
+    for j, (start, stop) in enumerate(_spans(offsets, sample, first, width)):
         for e in range(start, stop):
             pair = 2 * np.int64(genotype[e, 0] < 0) + np.int64(genotype[e, 1] < 0)
             call = (row + j) * width + sample[e] - first
@@ -183,20 +197,39 @@ def _mark_absent(
 
 
 @kernel
-def _runs(
+def _word_runs(
     n_rows: int,
     first: int,
     width: int,
-    offsets: np.ndarray,
     sample: np.ndarray,
+    spans: np.ndarray,
+    usual: np.ndarray,
+    unusual: np.ndarray,
+) -> Runs:
+    words = np.zeros(2 * (spans[:, 1] - spans[:, 0]).sum() + len(usual) + 1, unusual.dtype)
+    lengths, at = np.ones(len(words), np.int32), 0
+    for j in range(len(usual)):
+        done = first
+        for e in range(spans[j, 0], spans[j, 1]):
+            words[at], words[at + 1], lengths[at] = usual[j], unusual[e], sample[e] - done
+            at, done = at + 2, sample[e] + 1
+        words[at], lengths[at], at = usual[j], first + width - done, at + 1
+    lengths[at] = width * (n_rows - len(usual))
+    return words, lengths
+
+
+@kernel
+def _call_runs(
+    n_rows: int,
+    first: int,
+    width: int,
+    sample: np.ndarray,
+    spans: np.ndarray,
     usual: np.ndarray,
     genotype: np.ndarray,
-) -> tuple[tuple[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]:
-    """Return the bytes and lengths of the runs of one chunk of calls, and of its mask."""
-    spans, n_entries = np.empty((len(usual), 2), np.int64), 0
-    for j in range(len(usual)):
-        spans[j, 0], spans[j, 1] = _within(offsets, sample, j, first, width)
-        n_entries += spans[j, 1] - spans[j, 0]
+) -> tuple[Runs, Runs]:
+    """Return the runs of bytes of one chunk of calls, and of its mask."""
+    n_entries = (spans[:, 1] - spans[:, 0]).sum()
     calls = np.empty(3 * n_entries + len(usual) + 1, np.uint8)
     masks = np.empty(2 * n_entries + 2, np.uint8)
     call_runs, mask_runs = np.empty(len(calls), np.int32), np.empty(len(masks), np.int32)

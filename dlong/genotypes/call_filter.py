@@ -3,6 +3,7 @@
 The rule is that of gnomAD's high-quality genotypes. A field without a value fails nobody.
 """
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -62,11 +63,28 @@ def judge(
                 f"{name} does not declare {field} as a number, so its calls cannot be filtered. "
                 f"Correct the Type of {field} in its header, or give --call-filter none."
             )
-        return record[field].astype(np.float32, order="C").reshape(len(genotype), -1)
+        return record[field].reshape(len(genotype), -1)
 
     marked = _fails_ft(record["FT"]) if "FT" in record else _NO_MARKS
-    fields = marked, numbers("GQ"), numbers("DP"), numbers("AD", "LAD"), numbers("LAA", "LA")
-    _judge(rule.quality, rule.depth, rule.share, n_alts, *fields, genotype, dosage, tally)
+    fields = quality, depth, reads, _ = (
+        numbers("GQ"),
+        numbers("DP"),
+        numbers("AD", "LAD"),
+        numbers("LAA", "LA"),
+    )
+    # Most calls are plainly good ones of REF, and only the others are looked at one by one.
+    passes = genotype.view(np.int16)[:, 0] == 0
+    if len(marked):
+        passes &= ~marked
+    for values, least in ((quality, rule.quality), (depth if len(depth) else reads, rule.depth)):
+        if len(values) and least:
+            passes &= values[:, 0] >= math.ceil(least)
+    rows = np.flatnonzero(~passes)
+    quality, depth, reads, local = (
+        values.take(rows, axis=0).astype(np.float32) if len(values) else values for values in fields
+    )
+    given = rows, marked, quality, depth, reads, local
+    _judge(rule.quality, rule.depth, rule.share, n_alts, *given, genotype, dosage, tally)
 
 
 def _fails_ft(words: np.ndarray) -> np.ndarray:
@@ -102,6 +120,7 @@ def _judge(
     least_depth: float,
     least_share: float,
     n_alts: int,
+    rows: np.ndarray,
     fails_ft: np.ndarray,
     quality: np.ndarray,
     depths: np.ndarray,
@@ -111,26 +130,27 @@ def _judge(
     dosage: np.ndarray,
     tally: np.ndarray,
 ) -> None:
-    n_judged = 0
-    for i in range(len(genotype)):
+    """The fields of numbers hold only these `rows`. Every other call passes."""
+    n_judged = len(genotype) - len(rows)
+    for at, i in enumerate(rows):
         first, second = genotype[i, 0], genotype[i, 1]
         if first < 0 and second < 0 and not (dosage.shape[1] and dosage[i, 0] >= 0):
             continue
         n_judged += 1
-        depth = depths[i, 0] if len(depths) else -1.0
+        depth = depths[at, 0] if len(depths) else -1.0
         is_het = first != second and second != PADDING
         n_given = total = 0
         if len(reads) and (is_het or not depth >= 0):
             for k in range(reads.shape[1]):
-                if reads[i, k] >= 0:
-                    n_given, total = n_given + 1, total + int(reads[i, k])
+                if reads[at, k] >= 0:
+                    n_given, total = n_given + 1, total + int(reads[at, k])
         # A lone AD is VarScan's, which counts ALT reads only.
         if not depth >= 0 and n_given > 1:
             depth = total
         outcome = JUDGED
         if len(fails_ft) and fails_ft[i]:
             outcome = FT
-        elif len(quality) and 0 <= quality[i, 0] < least_quality:
+        elif len(quality) and 0 <= quality[at, 0] < least_quality:
             outcome = GQ
         elif 0 <= depth < (least_depth / 2 if second == PADDING else least_depth):
             outcome = DP
@@ -139,8 +159,8 @@ def _judge(
                 # A site that was split without its AD leaves too many values.
                 place = allele if n_given == n_alts + 1 and not len(local) else -1
                 for k in range(min(local.shape[1], reads.shape[1])):
-                    place = k + (local[i, 0] != 0) if local[i, k] == allele else place
-                if allele > 0 and 0 < place < n_given and reads[i, place] / depth < least_share:
+                    place = k + (local[at, 0] != 0) if local[at, k] == allele else place
+                if allele > 0 and 0 < place < n_given and reads[at, place] / depth < least_share:
                     outcome = AB
         if outcome != JUDGED:
             tally[outcome] += 1

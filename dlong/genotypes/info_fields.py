@@ -9,7 +9,7 @@ from itertools import chain, islice, repeat, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
-from isal import igzip
+from zlib_ng import gzip_ng
 
 from dlong.core.errors import InputError
 from dlong.files import bgzf
@@ -121,6 +121,8 @@ def open_vcf_sites(location: Location, file: File) -> Sites:
 
 def _bcf_blocks(location: Location) -> Iterator[list[str]]:
     lines = vcf.site_lines(location)
+    # Often only the header is wanted, and a record can take megabytes.
+    yield [*takewhile(lambda line: line[:2] == "##", lines), "#CHROM"]
     while block := list(islice(lines, RECORDS_AT_ONCE)):
         yield block
 
@@ -140,10 +142,10 @@ def _text_blocks(file: File) -> Iterator[list[str]]:
 
 
 def _unpacked(file: File) -> Iterator[bytes]:
-    """ISA-L unpacks gzip faster than Arrow does."""
+    """zlib-ng unpacks gzip faster than Arrow does."""
     is_gzip = file.compression == "gzip"
     try:
-        with file.stored() as stored, igzip.open(stored) if is_gzip else file.stream() as stream:
+        with file.stored() as stored, gzip_ng.open(stored) if is_gzip else file.stream() as stream:
             yield from iter(partial(stream.read, CHARACTERS_AT_ONCE), b"")
     except bgzf.ERRORS:
         raise InputError(f"{file.name} is truncated or damaged. Copy it again.") from None

@@ -7,14 +7,13 @@ a time, under the GIL, and loads the whole header each time that a file is opene
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import IO
 
 import numpy as np
-from numpy import uint64
 
 from dlong.core.carriers import Carriers
 from dlong.core.errors import InputError
-from dlong.core.jit import kernel
+from dlong.core.jit import int64, kernel, uint64
 from dlong.files.storage import Location
 from dlong.genotypes.calls import PIECE_RECORDS, ListedCalls, bounded_spans
 from dlong.genotypes.fileset import Alleles, Piece, by_block, in_groups, runs_of
@@ -80,7 +79,7 @@ class PgenRecords:
                     rows = group - firsts[block] - first
                     yield from self._pieces(file, table, rows, self.alleles.n_alts(group))
 
-    def _table(self, file: BinaryIO, block: int, first: int, last: int) -> tuple[int, np.ndarray]:
+    def _table(self, file: IO[bytes], block: int, first: int, last: int) -> tuple[int, np.ndarray]:
         """Describe a block's records from the base of `first`, which is also returned."""
         control, n_records = self.control, self.alleles.n_records
         type_bits, length_bytes = 8 if control & 0b0100 else 4, (control & 3) + 1
@@ -99,7 +98,7 @@ class PgenRecords:
         return first, table
 
     def _pieces(
-        self, file: BinaryIO, table: np.ndarray, rows: np.ndarray, n_alts: np.ndarray
+        self, file: IO[bytes], table: np.ndarray, rows: np.ndarray, n_alts: np.ndarray
     ) -> Iterator[Piece]:
         own, base = table[rows], table[table[rows, BASE]]
         # An entry of a list takes at least a byte.
@@ -121,7 +120,7 @@ class PgenRecords:
             yield self._listed(*read, is_list[span], n_alts[span], most[span].sum())
 
     def _read(
-        self, file: BinaryIO, table: np.ndarray, rows: np.ndarray
+        self, file: IO[bytes], table: np.ndarray, rows: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the bytes of these records and their bases, a table of those, and the rows."""
         needed = np.union1d(rows, table[rows, BASE])
@@ -159,7 +158,7 @@ class PgenRecords:
         self._check(_patch(*where, calls.genotype))
         return calls
 
-    def _fill(self, file: BinaryIO, array: np.ndarray) -> None:
+    def _fill(self, file: IO[bytes], array: np.ndarray) -> None:
         if file.readinto(array.data) != len(array):  # type: ignore[attr-defined]
             raise damaged(self.pgen, "it ends within a record")
 
@@ -176,12 +175,12 @@ def _describe(
         first -= 1
     for byte in range(lengths.shape[1]):
         for j in range(first):
-            start += np.int64(lengths[j, byte]) << 8 * byte
+            start += int64(lengths[j, byte]) << 8 * byte
     table, base = np.empty((len(lengths) - first, 4), np.int64), 0
     for j in range(len(table)):
         table[j, TYPE], table[j, START] = _bits(types, 0, first + j, type_bits), start
         for byte in range(lengths.shape[1]):
-            start += np.int64(lengths[first + j, byte]) << 8 * byte
+            start += int64(lengths[first + j, byte]) << 8 * byte
         base = base if _is_like(table[j, TYPE]) else j
         table[j, STOP], table[j, BASE] = start, base
     return first, table
@@ -195,7 +194,7 @@ def _is_like(record_type: int) -> bool:
 @kernel
 def _bits(data: np.ndarray, at: int, place: int, width: int) -> int:
     """Read one of the numbers of 1, 2, 4 or 8 bits that are packed from byte `at` on."""
-    return np.int64(data[at + (place * width >> 3)]) >> (place * width & 7) & ((1 << width) - 1)
+    return int64(data[at + (place * width >> 3)]) >> (place * width & 7) & ((1 << width) - 1)
 
 
 @kernel
@@ -225,15 +224,15 @@ def _difflist(
     for group in range(n_groups):
         first = 0
         for byte in range(width):
-            first |= np.int64(data[at + group * width + byte]) << 8 * byte
+            first |= int64(data[at + group * width + byte]) << 8 * byte
         least, who, sample[group * GROUP] = min(least, first - who), first, first
         for e in range(group * GROUP + 1, min(group * GROUP + GROUP, count)):
             # Gaps of one and of two bytes alternate at random, so a branch would be mispredicted.
-            low, high = np.int64(data[uint64(end)]), np.int64(data[uint64(end + 1)])
+            low, high = int64(data[uint64(end)]), int64(data[uint64(end + 1)])
             if low & high < 128:
                 gap, end = low & 127 | high << 7 & -(low >> 7), end + 1 + (low >> 7)
             else:
-                gap, end = _varint(data, end)  # type: ignore[assignment]
+                gap, end = _varint(data, end)
             least, who = min(least, gap), who + gap
             sample[uint64(e)] = who
         if end > stop or who >= n_samples or least < 1:
@@ -273,7 +272,7 @@ def _unpack(
         return -1
     elif form >= BUT_REF:
         row[:] = 0x55 * (form - BUT_REF)
-    count, calls, end = _difflist(data, at, stop, n_samples, np.True_, sample)
+    count, calls, end = _difflist(data, at, stop, n_samples, True, sample)
     for e in range(count):
         byte, shift = uint64(sample[e] >> 2), 2 * (sample[e] & 3)
         row[byte] = row[byte] & ~(3 << shift) | _bits(data, calls, e, 2) << shift
@@ -322,7 +321,7 @@ def _entries(
     data: np.ndarray, record: np.ndarray, n_samples: int, sample: np.ndarray, dose: np.ndarray
 ) -> tuple[int, int]:
     """Decode a record that is one list. Return its length, and its end or -1."""
-    count, calls, end = _difflist(data, record[START], record[STOP], n_samples, np.True_, sample)
+    count, calls, end = _difflist(data, record[START], record[STOP], n_samples, True, sample)
     for e in range(count):
         dose[e] = DOSE_OF_CALL[data[uint64(calls + (e >> 2))] >> 2 * (e & 3) & 3]
     return max(count, 0), _checked_end(record, end) if count >= 0 else -1
@@ -379,7 +378,7 @@ def _merge(
     given: np.ndarray,
     given_dose: np.ndarray,
     split: int,
-    usual: float,
+    usual: np.float32,
     sample: np.ndarray,
     dose: np.ndarray,
 ) -> int:
@@ -451,7 +450,7 @@ def _patched(
     """Find the entries that a patch names: by a bit for each call of its kind, or by a list."""
     count = n_seen = 0
     if form:
-        count, _, at = _difflist(data, at, stop, n_samples, np.False_, chosen)
+        count, _, at = _difflist(data, at, stop, n_samples, False, chosen)
     for e in range(len(who)):
         if calls[e, 0] != first_allele:
             continue

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any
 
-from isal import igzip
+from zlib_ng import gzip_ng
 
 UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 BCF_PREAMBLE, BUFFER_BYTES = 9, 1 << 18
@@ -26,7 +26,7 @@ HAS_PREFIXES = re.compile(rb"##fileformat=VCFv4\.[4-9]")
 def unpacked(path: str) -> Iterator[Any]:
     with io.BufferedReader(io.FileIO(path), BUFFER_BYTES) as file:
         is_gzip = file.peek(2).startswith(b"\x1f\x8b")
-        yield io.BufferedReader(igzip.GzipFile(fileobj=file), BUFFER_BYTES) if is_gzip else file
+        yield io.BufferedReader(gzip_ng.GzipFile(fileobj=file), BUFFER_BYTES) if is_gzip else file
 
 
 def is_bcf(path: str) -> bool:

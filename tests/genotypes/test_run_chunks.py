@@ -6,11 +6,13 @@ from dlong.files.run_chunks import BLOCK_BYTES, chunk_of_runs
 
 
 @pytest.mark.parametrize("longest", [2, 20, 40, 3000, 3 * BLOCK_BYTES])
-@pytest.mark.parametrize("alphabet", [[0, 1, 255], range(256)])
+@pytest.mark.parametrize(
+    "alphabet", [np.uint8([0, 1, 255]), np.arange(256, dtype=np.uint8), np.float32([0, 2, 0.1])]
+)
 def test_blosc_reads_any_runs(longest, alphabet):
     rng = np.random.default_rng(longest)
     for count in [*range(1, 9), 10**6 // (longest + 50) + 20]:
-        values = rng.choice(alphabet, count + 1).astype(np.uint8)
+        values = rng.choice(alphabet, count + 1)
         lengths = np.r_[np.exp(rng.uniform(-1, np.log(longest), count)), 0].astype(np.int32)
         lengths[rng.integers(count)] = rng.choice([BLOCK_BYTES - 1, BLOCK_BYTES, 50_000])
         chunk = chunk_of_runs(values, lengths)

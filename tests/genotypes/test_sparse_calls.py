@@ -2,11 +2,13 @@
 
 import gzip
 from functools import cache
+from itertools import product
 
+import bgen
 import numpy as np
 import pytest
 import zarr
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from dlong.core.errors import InputError
 from dlong.genotypes import bcf, call_chunks, layout
@@ -97,3 +99,28 @@ def test_a_damaged_bcf_is_refused(blocks, tmp_path):
         (path := tmp_path / "geno.bcf").write_bytes(content)
         with pytest.raises(InputError, match="truncated"):
             doses(path)
+
+
+@pytest.mark.parametrize("compression", [None, "zlib", "zstd"])
+def test_a_bgen_gives_the_dosages_of_its_package(tmp_path, monkeypatch, compression):
+    rng, path, ids = np.random.default_rng(5), str(tmp_path / "a.bgen"), [*map(str, range(301))]
+    kinds = product((8, 16, 11), (False, True), (0.001, 0.3, 0.999))
+    with bgen.BgenWriter(path, len(ids), ids, compression) as writer:
+        for site, (bits, phased, frequency) in enumerate(kinds):
+            first = rng.binomial(1, frequency, (len(ids), 2)).astype(float)
+            first[::41], first[rng.random(len(ids)) < 0.01] = rng.random(2), np.nan
+            a, b = first.T
+            columns = (
+                [a, 1 - a, b, 1 - b] if phased else [a * b, a + b - 2 * a * b, (1 - a) * (1 - b)]
+            )
+            given = np.column_stack(columns)
+            writer.add_variant("", "", "1", site + 1, ["A", "C"], given, 2, phased, bits)
+    with bgen.BgenReader(path) as reader:
+        second = np.array([record.alt_dosage for record in reader])
+    assert_allclose(doses(path, bgen_ref="last"), 2 - second, atol=3e-7)
+    monkeypatch.setattr(call_chunks, "RARE_SHARE", 1)
+    monkeypatch.setattr(call_chunks, "LEAST_CHUNK_CALLS", 0)
+    monkeypatch.setattr(layout, "_chunks", lambda *_: (4, 200))
+    store = imported(path, tmp_path / "store", bgen_ref="first")
+    assert_allclose(doses(store), second, atol=3e-7)
+    assert_array_equal(zarr.open(store, mode="r")["call_DS"][..., 0], doses(store))
