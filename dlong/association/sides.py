@@ -19,7 +19,7 @@ import numpy as np
 from dlong.association.binary import EFFECT_PRIOR_SD, deviates, weighted_sums
 from dlong.association.effects import Estimate
 from dlong.association.scores import COLLINEAR, RegionScores, region_scores
-from dlong.core.jit import vector_kernel
+from dlong.core.jit import AHEAD, prefetch, vector_kernel
 from dlong.core.minor_alleles import MinorAlleles
 from dlong.core.null_model import Modifier, PersonScores
 
@@ -167,11 +167,18 @@ def pool(alleles: MinorAlleles, pooled: np.ndarray, n_people: int) -> MinorAllel
 def _sums(
     offsets: np.ndarray, person: np.ndarray, dose: np.ndarray, terms: np.ndarray
 ) -> np.ndarray:
-    sums = np.zeros((len(offsets) - 1, terms.shape[1]))
+    sums, width = np.zeros((len(offsets) - 1, terms.shape[1])), terms.shape[1]
     for j in range(len(sums)):
+        own = sums[j]
         for e in range(offsets[j], offsets[j + 1]):
-            for k in range(terms.shape[1]):
-                sums[j, k] += terms[person[e], k] * (dose[e] if k < N_LINEAR else dose[e] ** 2)
+            later = person[np.uint64(min(e + AHEAD, len(person) - 1))] * width
+            prefetch(terms, later)
+            prefetch(terms, later + width - 1)
+            row, amount = terms[np.uint32(person[e])], dose[np.uint64(e)]
+            for k in range(N_LINEAR):
+                own[k] += row[k] * amount
+            for k in range(N_LINEAR, width):
+                own[np.uint64(k)] += row[np.uint64(k)] * amount**2
     return sums
 
 

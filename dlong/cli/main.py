@@ -1,9 +1,10 @@
 """The ``dlong`` command."""
 
+import gc
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import dlong
 from dlong.cli.parser import attach_negatives, build_parser
@@ -12,7 +13,24 @@ from dlong.core.errors import InputError
 BAD_INPUT, INCOMPLETE, INTERRUPTED = 2, 3, 130
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def program() -> int:
+    """Run the command line's command, in a process that does nothing else."""
+    # Imports make a million lasting objects. Looking among them for garbage, as they are made and
+    # at the exit, would take a fifth of a short command's time.
+    gc.disable()
+    status = main(on_loaded=_collect_only_what_is_new)
+    gc.freeze()
+    return status
+
+
+def _collect_only_what_is_new() -> None:
+    gc.freeze()
+    gc.enable()
+
+
+def main(
+    arguments: Sequence[str] | None = None, on_loaded: Callable[[], None] = lambda: None
+) -> int:
     """Run a command and return its exit status."""
     parser = build_parser()
     given = vars(
@@ -27,7 +45,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     handler.setFormatter(logging.Formatter("Warning: %(message)s"))
     logging.getLogger("dlong").addHandler(handler)
     try:
-        result = getattr(dlong, command.function)(**given)
+        function = getattr(dlong, command.function)
+        on_loaded()
+        result = function(**given)
         from dlong.cli.summary import summarise  # loads pandas, which --help must not
 
         text, is_complete = summarise(command, result, given)

@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Hashable, Iterable
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 
@@ -84,10 +85,18 @@ class Kind:
 
     def column(self, name: str) -> str:
         """Return this kind's name for a column of the level, such as ``p_lskat``."""
-        if self == LEVEL:
-            return name
+        if name not in self._columns:
+            self._columns[name] = name if self == LEVEL else self._suffixed(name)
+        return self._columns[name]
+
+    @cached_property
+    def _columns(self) -> dict[str, str]:
+        """A scan asks for each column at every gene."""
+        return {}
+
+    def _suffixed(self, name: str) -> str:
         if name.startswith("mlog10p_"):
-            return "mlog10" + self.column(name.removeprefix("mlog10"))
+            return "mlog10" + self._suffixed(name.removeprefix("mlog10"))
         return self.renamed.get(name, f"{name}_{self.name}")
 
 

@@ -176,9 +176,11 @@ class PersonScores:
 
     def n_informative(self, carriers: np.ndarray) -> int:
         """Count the carriers whose score has a variance: on the smallest side, if it has sides."""
-        if self.sides is None:
-            return int(np.count_nonzero(self.a[carriers]))
-        return int(np.count_nonzero(self.sides[:, carriers] * self.a[carriers], axis=1).min())
+        return min(int(np.count_nonzero(side.take(carriers))) for side in self._informative)
+
+    @cached_property
+    def _informative(self) -> np.ndarray:
+        return (self.a != 0)[None] & (True if self.sides is None else self.sides)
 
     def times_A(self, x: np.ndarray) -> np.ndarray:
         """Multiply a vector over people by A."""

@@ -10,6 +10,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from zlib_ng import zlib_ng
+
 from dlong.core.errors import InputError
 from dlong.files.storage import Location
 
@@ -106,8 +108,8 @@ def checksum(contents: Iterable[bytes | None], value: int = 0) -> int:
     """Chain the CRC-32 of files, each preceded by its length, which is -1 if it is absent."""
     for content in contents:
         length = -1 if content is None else len(content)
-        value = zlib.crc32(length.to_bytes(8, "little", signed=True), value)
-        value = zlib.crc32(content or b"", value)
+        value = zlib_ng.crc32(length.to_bytes(8, "little", signed=True), value)
+        value = zlib_ng.crc32(content or b"", value)
     return value
 
 

@@ -4,13 +4,13 @@ docs/reference/store.md describes the layout. Version 1 must stay readable.
 """
 
 import struct
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numcodecs
 import numpy as np
+from zlib_ng import zlib_ng
 
 from dlong.core.carriers import Carriers
 from dlong.core.errors import InputError
@@ -127,7 +127,7 @@ def compress_block(pieces: Sequence[Carriers]) -> tuple[bytes, np.ndarray]:
 
 def seal_block(body: bytes, build: int, block: int, records: range, calls_checksum: int) -> bytes:
     item = HEADER.pack(build, block, records.start, records.stop, calls_checksum) + body
-    item += zlib.crc32(item).to_bytes(CRC_BYTES, "little")
+    item += zlib_ng.crc32(item).to_bytes(CRC_BYTES, "little")
     return FRAME.pack(1, len(item)) + item
 
 
@@ -155,7 +155,7 @@ class IndexReader:
         content = next(chunks.read_files(self.store / GROUP / BLOCKS, [str(block)]))
         item = memoryview(content or b"")[FRAME.size :]
         crc = int.from_bytes(item[-CRC_BYTES:], "little")
-        if len(item) <= HEADER.size + CRC_BYTES or zlib.crc32(item[:-CRC_BYTES]) != crc:
+        if len(item) <= HEADER.size + CRC_BYTES or zlib_ng.crc32(item[:-CRC_BYTES]) != crc:
             raise stale(self.store, f"its block {block} is missing or damaged")
         build, number, first, stop, calls_checksum = HEADER.unpack_from(item)
         if (build, number) != (self.build, block):

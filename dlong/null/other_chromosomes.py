@@ -7,7 +7,8 @@ each person's own estimate z.
 from dataclasses import replace
 
 import numpy as np
-from scipy import optimize, sparse
+import scipy
+from scipy import sparse
 
 from dlong.core.chromosomes import ANY_OTHER
 from dlong.core.heredity import Predictions, Relationships
@@ -132,7 +133,7 @@ def with_matrix(
             ratio = np.exp(log_ratio)
             return n_free * np.log(variance(ratio)) + np.log1p(ratio * values).sum()
 
-        ratio = np.exp(optimize.minimize_scalar(deviance, bounds=LOG_RATIOS).x)
+        ratio = np.exp(scipy.optimize.minimize_scalar(deviance, bounds=LOG_RATIOS).x)
         shrinkage = ratio * values / (1 + ratio * values)
         kept = shrinkage > LEAST_SHRINKAGE
         b = frame @ (vectors[:, kept] * np.sqrt(shrinkage[kept]))

@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
 import numpy as np
+import scipy
 from scipy import linalg, sparse
-from scipy.optimize import brentq
 
 from dlong.core.errors import InputError
 from dlong.core.jit import vector_kernel
@@ -135,7 +135,7 @@ class LogisticMixedModel:
 
         if excess(0.0) <= 0:
             return best(0.0)
-        return best(1.0 if excess(1.0) >= 0 else brentq(excess, 0, 1, xtol=1e-8))
+        return best(1.0 if excess(1.0) >= 0 else scipy.optimize.brentq(excess, 0, 1, xtol=1e-8))
 
     def _best_total(self, share: float) -> WorkingModel:
         """Find the total variance, of which `share` is genetic, at which u has its model size."""
@@ -228,7 +228,7 @@ def _root(excess: Callable[[float], float], start: float, first_factor: float) -
     while near != (LARGEST_VARIANCE if rising else 0):
         far = min(near * factor, LARGEST_VARIANCE) if rising else near / factor * (near > 0.1)
         if (excess(far) > 0) != rising:
-            return brentq(excess, near, far, xtol=1e-10, rtol=1e-8)
+            return scipy.optimize.brentq(excess, near, far, xtol=1e-10, rtol=1e-8)
         near, factor = far, min(factor**2, 2.0)
     return near
 

@@ -4,12 +4,12 @@ Chunks are not compressed. Scores and covariates are full-precision numbers that
 and a reader that runs no codec cannot be made to run anything by a file.
 """
 
-import zlib
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from dlong.files.arrays import GROUP, OwnArray
 from dlong.files.chunks import write_json
@@ -68,4 +68,4 @@ def _array(location: Location, entry: Mapping[str, Any]) -> OwnArray:
 
 
 def _checksum(values: np.ndarray) -> int:
-    return zlib.crc32(values.reshape(-1).view(np.uint8).data)
+    return zlib_ng.crc32(values.reshape(-1).view(np.uint8).data)

@@ -85,7 +85,7 @@ def to_dataset(table: pd.DataFrame) -> xr.Dataset:
 
 def to_table(results: xr.Dataset) -> pd.DataFrame:
     results = results.reset_coords()
-    table = pd.DataFrame({name: results[name].to_numpy() for name in results.data_vars})
+    table = pd.DataFrame({name: results.variables[name].values for name in results})
     table.attrs = {name: value for name, value in results.attrs.items() if name == "kinds"}
     return table
 
@@ -132,7 +132,7 @@ def require_one_meaning(parts: Sequence[xr.Dataset]) -> None:
 def _checksum(results: xr.Dataset) -> str:
     digest = hashlib.sha256()
     for name in sorted(map(str, results.data_vars)):
-        values = results[name].to_numpy()
+        values = results.variables[name].values  # to_numpy would import Pint, to ask about it
         if values.dtype.kind in "if":
             digest.update(np.where(np.isnan(values), np.nan, values).astype("<f8").tobytes())
         else:
