@@ -60,10 +60,11 @@ class Bgzf:
     def _next_block(self) -> bytes:
         if not (header := self._file.read(HEADER.size)):
             return b""
-        if not is_bgzf(header) or (size := HEADER.unpack(header)[2] + 1) < len(END):
+        first, second, last = HEADER.unpack(header.ljust(HEADER.size))
+        if (first, second) != MARKS or last + 1 < len(END):
             raise BadGzipFile
-        self._start, self._stop = self._stop, self._stop + size
-        return header + self._file.read(size - HEADER.size)
+        self._start, self._stop = self._stop, self._stop + last + 1
+        return header + self._file.read(last + 1 - HEADER.size)
 
     @staticmethod
     def _inflated(block: bytes) -> bytes:

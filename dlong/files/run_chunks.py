@@ -1,8 +1,8 @@
-"""A chunk in Blosc's Zstandard format, written from its runs of equal bytes (RFC 8878).
+"""A chunk in Blosc's Zstandard format, written from its runs of equal items (RFC 8878).
 
 A library would have to read every byte, and a chunk of rare variants has thousands for each
-carrier. Here a long run is one literal and a match that repeats the byte before it. The codes
-are fixed, and suit calls and their masks. Any Blosc reads the result.
+carrier. Here a long run is one literal item and a match that repeats it. The codes are fixed,
+and suit calls and their masks. Any Blosc reads the result.
 """
 
 import struct
@@ -12,9 +12,9 @@ import numpy as np
 
 from dlong.core.jit import int64, kernel, uint64
 
-# Two versions, flags and item size; the sizes of the content, of its one block and of the file;
-# that block's place and its compressed size.
-BLOSC_HEADER, VERSIONS, UNSPLIT_ZSTD, SHUFFLED = struct.Struct("<4B5I"), (2, 1), 0x90, 0x01
+# Versions, flags (Zstandard, unsplit), item size; the sizes of the content, of its one block and
+# of the file; that block's place and its compressed size.
+BLOSC_HEADER, BLOSC_FORM = struct.Struct("<4B5I"), (2, 1, 0x90, 1)
 # The magic number, no options, and a window of one block.
 FRAME_HEADER, BLOCK_BYTES = bytes.fromhex("28b52ffd0038"), 1 << 17
 # With these many, a block's literals fit one Huffman stream. A shorter run is spelled out.
@@ -35,18 +35,15 @@ Tables = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 def chunk_of_runs(values: np.ndarray, lengths: np.ndarray) -> bytes | None:
-    """Compress `values`, each repeated so many times. None if that saves nothing."""
-    form = UNSPLIT_ZSTD | SHUFFLED * (values.itemsize > 1), values.itemsize
-    if values.itemsize > 1:
-        lengths = np.tile(lengths, values.itemsize)
-        values = values.view(np.uint8).reshape(len(values), -1).T.ravel()
-    n_bytes, spelled = int(lengths.sum()), int(np.minimum(lengths, LEAST_RUN).sum())
-    out = np.empty(4 * spelled + n_bytes // 1000 + 2 * BLOCK_LITERALS, np.uint8)
+    """Compress `values` of 1 or 4 bytes, each repeated so many times. None if they would grow."""
+    n_bytes = values.itemsize * int(lengths.sum())
+    spelled = min(n_bytes, LEAST_RUN * len(values))
+    out = np.empty(2 * spelled + n_bytes // 1000 + 2 * BLOCK_LITERALS, np.uint8)
     frame = FRAME_HEADER + out[: _blocks(values, lengths, _tables(), out)].tobytes()
     if (size := BLOSC_HEADER.size + len(frame)) >= n_bytes:
         return None
     sizes = n_bytes, n_bytes, size, BLOSC_HEADER.size - 4, len(frame)
-    return BLOSC_HEADER.pack(*VERSIONS, *form, *sizes) + frame
+    return BLOSC_HEADER.pack(*BLOSC_FORM, *sizes) + frame
 
 
 @cache
@@ -82,28 +79,33 @@ def _steps(shares: list[int]) -> np.ndarray:
 @kernel
 def _blocks(values: np.ndarray, lengths: np.ndarray, tables: Tables, out: np.ndarray) -> int:
     """Write a frame's blocks, and return their size."""
-    literals = np.empty(BLOCK_LITERALS + LEAST_RUN, np.uint8)
+    width = values.itemsize
+    most_literals, least_run = BLOCK_LITERALS // width, LEAST_RUN // width
+    literals = np.empty(most_literals + least_run, values.dtype)
     sequences = np.empty((len(literals), 2), np.int64)
-    at = run = left = value = int64(0)
+    at = run = left = int64(0)
+    value = values[0]
     while run < len(values) or left:
         n_literals = n_sequences = n_matched = int64(0)
-        room = BLOCK_BYTES
-        while room and n_literals < BLOCK_LITERALS and (run < len(values) or left):
+        room = BLOCK_BYTES // width
+        while room and n_literals < most_literals and (run < len(values) or left):
             if not left:
-                value = int64(values[run])
-                while run < len(values) and (values[run] == value or not lengths[run]):
-                    left, run = left + lengths[run], run + 1
+                value = values[uint64(run)]
+                while run < len(values) and (
+                    values[uint64(run)] == value or not lengths[uint64(run)]
+                ):
+                    left, run = left + lengths[uint64(run)], run + 1
             size = min(left, room)
             left, room = left - size, room - size
-            for k in range(LEAST_RUN):
+            for k in range(least_run):
                 literals[uint64(n_literals + k)] = value
-            n_literals += size if size < LEAST_RUN else 1
-            if size >= LEAST_RUN:
-                sequences[n_sequences, 0] = n_literals - n_matched
-                sequences[n_sequences, 1] = size - 1 - LEAST_MATCH
+            n_literals += size if size < least_run else 1
+            if size >= least_run:
+                sequences[uint64(n_sequences), 0] = width * (n_literals - n_matched)
+                sequences[uint64(n_sequences), 1] = width * (size - 1) - LEAST_MATCH
                 n_sequences, n_matched = n_sequences + 1, n_literals
-        end = _literals(literals[:n_literals], tables[0], at == 0, out, at + 3)
-        end = _sequences(sequences[:n_sequences], tables, out, end)
+        end = _literals(literals[:n_literals].view(np.uint8), tables[0], at == 0, out, at + 3)
+        end = _sequences(sequences[:n_sequences], width, tables, out, end)
         is_last = run == len(values) and not left
         _header(out, at, (end - at - 3) << 3 | 0b100 | is_last)
         at = end
@@ -142,13 +144,15 @@ def _literals(
 
 
 @kernel
-def _sequences(sequences: np.ndarray, tables: Tables, out: np.ndarray, at: int) -> int:
+def _sequences(sequences: np.ndarray, offset: int, tables: Tables, out: np.ndarray, at: int) -> int:
     _, code, extra, steps = tables
     count = len(sequences)
     if count >= 128:
         out[at], at = 128 + (count >> 8), at + 1
-    # Lengths have the predefined codes. Every offset is the first repeated one, which is 1.
-    _header(out, at, count & 255 | 0b01_0000 << 8)
+    # Lengths have the predefined codes. The offset is always the first repeated one, which is 1,
+    # or it is spelled as 3 more than itself, in two bits after a leading one.
+    offset_bits = 2 * (offset > 1)
+    _header(out, at, count & 255 | 0b01_0000 << 8 | offset_bits << 16)
     if not count:
         return at + 1
     at += 3
@@ -163,6 +167,7 @@ def _sequences(sequences: np.ndarray, tables: Tables, out: np.ndarray, at: int) 
             (literal_state, int64(literal_step[1]) * (k < count - 1)),
             (n_literals - extra[0, literal, 0], extra[0, literal, 1]),
             (n_matched - extra[1, match, 0], extra[1, match, 1]),
+            (offset + 3, offset_bits),
         ):
             held, n_held = held | (bits & (1 << width) - 1) << n_held, n_held + width
         literal_state, match_state = int64(literal_step[0]), int64(match_step[0])

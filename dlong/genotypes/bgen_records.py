@@ -12,14 +12,14 @@ import numpy as np
 import pyarrow as pa
 from zlib_ng import zlib_ng
 
-from dlong.core.jit import int64, kernel, uint64
+from dlong.core.jit import count_bits, int64, kernel, uint64
 from dlong.files.bgzf import ERRORS
 from dlong.genotypes.calls import GLANCED_SAMPLES
 
 SHORT, LONG = struct.Struct("<H"), struct.Struct("<I")
 # The numbers of samples and of alleles, and the least and greatest ploidy.
 COUNTS = struct.Struct("<IHBB")
-UNPACKED, MISSING_BIT, SAMPLES_AT_ONCE = 0, 0x80, 32
+UNPACKED, MISSING_BIT = 0, 0x80
 DECOMPRESSORS: dict[int, Callable[[memoryview, int], bytes]] = {
     1: lambda packed, size: zlib_ng.decompress(packed, bufsize=size),
     2: lambda packed, size: pa.decompress(packed, size, "zstd", asbytes=True),
@@ -37,7 +37,7 @@ class Place(NamedTuple):
 
 
 class Probabilities(NamedTuple):
-    """`pairs` has two numbers for each sample, which are small or zero for the second allele."""
+    """`pairs` has each sample's two numbers in one word: 0 for two copies of the second allele."""
 
     ploidy: np.ndarray
     pairs: np.ndarray
@@ -88,32 +88,30 @@ def list_dosages(
     ploidy: np.ndarray,
     pairs: np.ndarray,
     is_phased: bool,
-    counts_first: bool,
+    alt_is_first: bool,
     sample: np.ndarray,
     dosage: np.ndarray,
 ) -> tuple[int, bool]:
-    """List who differs from the commoner homozygote. Return their number, and whether it has
-    the counted allele."""
+    """List who is not the usual homozygote. Return their number, and whether it is of ALT."""
     bits = 4 * pairs.itemsize
     one = (1 << bits) - 1
     has_second = 2 * np.count_nonzero(pairs[:GLANCED_SAMPLES]) < GLANCED_SAMPLES
     usual = pairs.dtype.type(0 if has_second else one | (one << bits) * is_phased)
-    count, n_whole = 0, len(pairs) // SAMPLES_AT_ONCE * SAMPLES_AT_ONCE
-    for start in range(0, len(pairs), SAMPLES_AT_ONCE):
-        if start < n_whole:
-            n_unusual = np.uint8(0)
-            for k in range(SAMPLES_AT_ONCE):
-                at = uint64(start + k)
-                n_unusual = np.uint8(n_unusual | (pairs[at] != usual) | (ploidy[at] >= MISSING_BIT))
-            if not n_unusual:
-                continue
-        first = count
-        for i in range(start, min(start + SAMPLES_AT_ONCE, len(pairs))):
-            sample[uint64(count)] = i
-            count += (pairs[uint64(i)] != usual) | (ploidy[uint64(i)] >= MISSING_BIT)
-        for e in range(first, count):
-            pair = int64(pairs[sample[e]])
-            copies = (pair & one) * (2 - is_phased) + (pair >> bits)
-            given = max(copies if counts_first else 2 * one - copies, 0) / one
-            dosage[e] = np.nan if ploidy[sample[e]] >= MISSING_BIT else given
-    return count, has_second != counts_first
+    # Marks are set many at a time, and then searched eight at a time, all without a branch.
+    marks = np.zeros(-(-len(pairs) // 8), np.uint64)
+    is_unusual, marked = marks.view(np.bool_), np.empty(len(marks) + 1, np.uint32)
+    for i in range(len(pairs)):
+        is_unusual[i] = (pairs[i] != usual) | (ploidy[i] >= MISSING_BIT)
+    count = n_marked = 0
+    for k in range(len(marks)):
+        marked[uint64(n_marked)] = k
+        n_marked += marks[k] != 0
+    for k in marked[:n_marked]:
+        word = int64(marks[k])
+        while word:
+            i = uint64(8 * k + (count_bits(uint64(~word & (word - 1))) >> 3))
+            copies = (int64(pairs[i]) & one) * (2 - is_phased) + (int64(pairs[i]) >> bits)
+            given = max(copies if alt_is_first else 2 * one - copies, 0) / one
+            sample[count], dosage[count] = i, np.nan if ploidy[i] >= MISSING_BIT else given
+            word, count = word & (word - 1), count + 1
+    return count, has_second != alt_is_first

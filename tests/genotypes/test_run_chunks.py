@@ -7,7 +7,8 @@ from dlong.files.run_chunks import BLOCK_BYTES, chunk_of_runs
 
 @pytest.mark.parametrize("longest", [2, 20, 40, 3000, 3 * BLOCK_BYTES])
 @pytest.mark.parametrize(
-    "alphabet", [np.uint8([0, 1, 255]), np.arange(256, dtype=np.uint8), np.float32([0, 2, 0.1])]
+    "alphabet",
+    [np.uint8([0, 1, 255]), np.arange(256, dtype=np.uint8), np.uint32([0, 2**30, 123456789])],
 )
 def test_blosc_reads_any_runs(longest, alphabet):
     rng = np.random.default_rng(longest)
