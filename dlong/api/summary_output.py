@@ -131,13 +131,16 @@ def _with_names(
     piece: dict[str, np.ndarray], variants: pd.DataFrame, pairs: dict[str, int]
 ) -> dict[str, np.ndarray]:
     """Replace rows of the genotypes by names. `pairs` numbers each REF and ALT as it comes."""
-    own = variants.iloc[piece.pop("row")]
-    codes, distinct = pd.factorize(own["ref"].to_numpy(object) + " " + own["alt"].to_numpy(object))
-    numbers = np.array([pairs.setdefault(pair, len(pairs)) for pair in distinct])
+    rows = piece.pop("row")
+    own = {name: variants[name].array[rows] for name in ("position", "id", "ref", "alt")}
+    (ref, refs), (alt, alts) = (pd.factorize(own[name]) for name in ("ref", "alt"))
+    codes, distinct = pd.factorize(ref * len(alts) + alt)
+    words = (f"{refs[code // len(alts)]} {alts[code % len(alts)]}" for code in distinct)
+    numbers = np.array([pairs.setdefault(pair, len(pairs)) for pair in words])
     starts = np.cumsum(piece["n_variants"]) - piece["n_variants"]
     for name in [name for name in piece if name.endswith("/n_pairs")]:
         piece[f"{name}_of_set"] = np.add.reduceat(piece[name], starts, dtype=np.int64)
-    names = {"position": own["position"].to_numpy(), "id": own["id"].to_numpy(object)}
+    names = {"position": np.asarray(own["position"]), "id": np.asarray(own["id"], object)}
     return piece | names | {"alleles": numbers[codes]}
 
 

@@ -126,6 +126,10 @@ class SaddlepointTails:
         effect, se = float(burden.effect[0]), float(burden.se[0])
         return (effect, se) if se else (math.nan, math.nan)
 
+    def observed_variance(self, weights: np.ndarray, variance: float) -> float:
+        """Return the burden's variance in its carriers' strata. The model's rises with cases."""
+        return float(self._burden(weights, variance).variance[0])
+
     def variants(self, chosen: np.ndarray) -> np.ndarray:
         alleles = self.scores.alleles.take(chosen)
         found = deviates(self.scores.people, _columns(alleles), self.scores.variance[chosen])

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from scipy.special import ndtri_exp
 
+from dlong.association.binary import SaddlepointTails
 from dlong.association.disclosure import releasable
 from dlong.association.effects import Z_95
 from dlong.association.gene import Row
@@ -133,8 +134,12 @@ def _moments(row: Row, kind: Kind) -> tuple[float, ...]:
     w = row.burden_weights * scores.informative
     if not (variance := scores.burden_variance(w)):
         return math.nan, math.nan, math.nan, squares, cubes
-    n_draws = _equal_variance(w, scores.variance) / scores.people.mean_variance
-    return tails.effect(w, variance)[0], variance, n_draws, squares, cubes
+    sign, n_draws = tails.effect(w, variance)[0], _equal_variance(w, scores.variance)
+    share = 1.0
+    if isinstance(tails, SaddlepointTails):
+        # Carriers whose scores cannot vary keep their p of 1, with next to no weight.
+        share = tails.observed_variance(w, variance) / variance or 1e-6
+    return sign, variance * share, n_draws * share / scores.people.mean_variance, squares, cubes
 
 
 @kernel

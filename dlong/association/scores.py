@@ -84,6 +84,11 @@ class RegionScores:
         triangles.mirror(V := self._triangle(nearly=False))
         return V
 
+    @property
+    def lower_triangle(self) -> np.ndarray:
+        """V, of which the part above the diagonal may not be filled in."""
+        return self._triangle(nearly=False)
+
     def _triangle(self, nearly: bool) -> np.ndarray:
         """Return V's lower triangle: if `nearly`, with no product of two imputed doses below."""
         if nearly not in self._triangles:

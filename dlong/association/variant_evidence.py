@@ -12,7 +12,8 @@ import numpy as np
 
 from dlong.association.gene import Gene
 from dlong.association.gram import BLOCK_CELLS, Gram
-from dlong.association.scores import RegionScores
+from dlong.association.scores import FORMED_LIMIT, RegionScores
+from dlong.association.triangles import STRIP
 from dlong.core.jit import kernel
 from dlong.core.kinds import Kind
 from dlong.core.null_model import ABOUT_LINE, CHANGE_RANKS, LOG, OWN_SLOPE, TRAIT
@@ -44,18 +45,13 @@ def kind_columns(gene: Gene, kind: Kind) -> dict[str, np.ndarray]:
     """Return one kind's arrays: of the variants, of the pairs in R, and of the gene."""
     scores = gene.scores(kind)
     people, alleles, S, variance = scores.people, scores.alleles, scores.S, scores.variance
-    sd = np.sqrt(np.where(scores.informative, variance, np.inf))
-    loadings = scores.C / sd[:, None]
     # With this many columns, as a relationship matrix gives, the whole triangle is smaller.
-    if not scores.is_large and loadings.shape[1] > len(S) / 2:
-        loadings = loadings[:, :0]
-    loadings[np.linalg.norm(loadings, axis=1) > LARGEST_LOADING] = 0
-    loadings = np.rint(loadings / LOADING_STEP)
-    rounded = loadings * LOADING_STEP
-    blocks = [
-        _pairs(V, rounded[start : start + len(V)] @ rounded[: V.shape[1]].T, 1 / sd, start)
-        for start, V in _lower_rows(scores)
-    ]
+    rank = scores.C.shape[1] * (scores.is_large or scores.C.shape[1] <= len(S) / 2)
+    inverse_sd, loadings = _loadings(scores.C, variance, scores.informative, rank)
+    blocks = []
+    for start, V in _lower_rows(scores):
+        stop = start + len(V)
+        blocks.append(_pairs(V, loadings[start:stop] @ loadings[:stop].T, inverse_sd, start))
     n_pairs, gap, value = map(np.concatenate, zip(*blocks, strict=True))
     if (strata := people.strata) is not None:
         # As in the cohort's own tests, the variance is that observed in the carriers' strata.
@@ -67,7 +63,7 @@ def kind_columns(gene: Gene, kind: Kind) -> dict[str, np.ndarray]:
     found = {
         "score": S * scores.informative,
         "variance": variance * scores.informative,
-        "carriers": _carriers(gene, people.a > 0),
+        "carriers": _carriers(gene, people.a),
         "n_pairs": n_pairs,
         "gap": gap,
         "pair": value,
@@ -82,14 +78,16 @@ def kind_columns(gene: Gene, kind: Kind) -> dict[str, np.ndarray]:
 
 
 def _carriers(gene: Gene, is_counted: np.ndarray) -> np.ndarray:
-    alleles = gene.alleles
-    return _count(alleles.offsets, alleles.person, alleles.dose, alleles.called, is_counted)
+    """Count each variant's carriers for whom `is_counted` is not 0."""
+    called = gene.alleles.as_called
+    return _count(called.offsets, called.person, called.dose, is_counted, is_counted.min() > 0)
 
 
 def _lower_rows(scores: RegionScores) -> Iterator[tuple[int, np.ndarray]]:
     """Yield the first row of each block of V, and the block, which is right below the diagonal."""
-    if not scores.is_large:
-        yield 0, scores.V
+    if len(scores) <= FORMED_LIMIT:
+        V = scores.lower_triangle
+        yield from ((start, V[start : start + STRIP]) for start in range(0, len(V), STRIP))
         return
     gram = Gram(scores.alleles, scores.people)
     common, columns = gram.common, gram.common_columns()
@@ -102,18 +100,38 @@ def _lower_rows(scores: RegionScores) -> Iterator[tuple[int, np.ndarray]]:
 
 
 @kernel
+def _loadings(
+    C: np.ndarray, variance: np.ndarray, informative: np.ndarray, rank: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return one over each score's SD, and its loadings in whole steps."""
+    inverse_sd, loadings = np.zeros(len(C)), np.zeros((len(C), rank))
+    for j in np.flatnonzero(informative):
+        inverse_sd[j], squares = variance[j] ** -0.5, 0.0
+        for k in range(rank):
+            squares += C[j, k] ** 2
+        if squares <= LARGEST_LOADING**2 * variance[j]:
+            for k in range(rank):
+                loadings[j, k] = np.rint(C[j, k] * inverse_sd[j] / LOADING_STEP)
+    return inverse_sd, loadings
+
+
+@kernel
 def _pairs(
     V: np.ndarray, CC: np.ndarray, inverse_sd: np.ndarray, start: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each row's number of entries in R, each entry's step in columns, and its value."""
     counts, at = np.zeros(len(V), np.int32), 0
-    gap, value = np.empty(V.size, np.int32), np.empty(V.size, np.int32)
+    gap, value = np.empty(CC.size, np.int32), np.empty(CC.size, np.int32)
     for row in range(len(V)):
-        i, last, first = start + row, 0, at
+        i, last, first, entries, own = start + row, 0, at, CC[row], V[row]
+        factor = inverse_sd[i] / PAIR_STEP
         for j in range(i):
-            entry = (V[row, j] * inverse_sd[i] * inverse_sd[j] + CC[row, j]) / PAIR_STEP
-            if abs(entry) > 0.5:
-                gap[at], value[at], last = j - last, np.rint(entry), j
+            entries[j] = own[j] * factor * inverse_sd[j] + entries[j] * (
+                LOADING_STEP**2 / PAIR_STEP
+            )
+        for j in range(i):
+            if abs(entries[j]) > 0.5:
+                gap[at], value[at], last = j - last, np.rint(entries[j]), j
                 at += 1
         counts[row] = at - first
     return counts, gap[:at].copy(), value[:at].copy()
@@ -121,15 +139,17 @@ def _pairs(
 
 @kernel
 def _count(
-    offsets: np.ndarray,
-    person: np.ndarray,
-    dose: np.ndarray,
-    called: np.ndarray,
-    is_counted: np.ndarray,
+    offsets: np.ndarray, person: np.ndarray, dose: np.ndarray, is_counted: np.ndarray, all_are: bool
 ) -> np.ndarray:
     counts = np.zeros(len(offsets) - 1, np.int32)
     for j in range(len(counts)):
-        for e in range(offsets[j], offsets[j + 1]):
-            if called[e] and dose[e] >= 0.5:
-                counts[j] += is_counted[person[e]]
+        doses, people = dose[offsets[j] : offsets[j + 1]], person[offsets[j] : offsets[j + 1]]
+        count = 0
+        if all_are:
+            for e in range(len(doses)):
+                count += doses[e] >= 0.5
+        else:
+            for e in range(len(doses)):
+                count += (doses[e] >= 0.5) & (is_counted[people[e]] != 0)
+        counts[j] = count
     return counts

@@ -10,6 +10,7 @@ from scipy import stats
 
 import dlong
 from dlong.association import scores as region
+from dlong.association import variant_evidence
 from dlong.association.draws import Atoms, Draws, Terms
 from dlong.association.row_evidence import no_evidence
 from dlong.association.tail import mixture_log_sf
@@ -42,6 +43,8 @@ def test_new_choices_give_what_a_new_scan_would(population, tmp_path, monkeypatc
     given = {"doses": doses, "kinship": pairs, "pheno": pheno}
     with monkeypatch.context() as patch:
         patch.setattr(region, "DENSE_LIMIT", GENE_SIZE - 2)
+        patch.setattr(variant_evidence, "FORMED_LIMIT", GENE_SIZE - 2)
+        patch.setattr(variant_evidence, "STRIP", 5)
         population.run(people, tmp_path, summary="variants", max_maf=0.001, **given)
     assert dlong.load_null(tmp_path).level.related is not None
     choices = {"weights": "flat", "max_maf": "0.004,0.3", "min_mac": 2}
