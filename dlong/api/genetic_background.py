@@ -179,17 +179,17 @@ class GeneticBackground:
         shares = dict(zip(found.terms, found.share.tolist(), strict=True)) if found else {}
         return Adjustment(sources, unadjusted, shares, _by_degree(kinship))
 
-    def with_other_chromosomes(self, models: Sequence[NullModel], guard: Guard) -> list[NullModel]:
+    def with_other_chromosomes(
+        self, models: Sequence[NullModel], guard: Guard
+    ) -> Iterator[NullModel]:
         """Take from each model's scores what the other chromosomes predict.
 
         `guard` may set aside a trait for which that fails.
         """
-        adjusted = []
         with one_blas_thread():
             for model, predicted in zip(models, self._predictions(models), strict=True):
                 with guard(model.trait):
-                    adjusted.append(_without_predictions(self._with_matrix(model), *predicted))
-        return adjusted
+                    yield _without_predictions(self._with_matrix(model), *predicted)
 
     def _with_matrix(self, model: NullModel) -> NullModel:
         if model.kinship is not None or (matrix := self.matrix(model.cohort)) is None:

@@ -112,7 +112,7 @@ def fit_models(job: Job, study: Study, background: GeneticBackground) -> list[Nu
     options, shelf = job.settings[ModelOptions], Shelf()
     models = list(map(shelf.keep_model, _fit_each(job, study, background)))
     models.sort(key=lambda model: study.place(model.trait))
-    models = background.with_other_chromosomes(models, study.guard)
+    models = list(map(shelf.keep_model, background.with_other_chromosomes(models, study.guard)))
     study.close()
     for model in models:
         for note in model.notes:
@@ -160,17 +160,19 @@ def _planned_fit(
     # What is worked out is left out, so that runs of single chromosomes can be merged.
     array = background.source.identity if background.source and background.options.array else None
     rules = replace(options, kinship=None, pred=None), background.steps, array
-    identity = digest(cohort, inputs, *rules)
     pairs = kinship = inputs.get("kinship", background.pairs(cohort))
     if (matrix := background.matrix(cohort)) is not None:
         # Other models get the matrix after the fit, with each chromosome left out.
         kinship = matrix.as_kinship() if "predictions" in inputs else None
-    adjusted, inputs = background.with_ancestry(cohort), inputs | {"kinship": kinship}
-    adjustment = background.adjustment(cohort, pairs)
-    saved = background.checkpoints.about(identity)
-    return lambda: replace(
-        _kept_fit(adjusted, options, inputs, saved), identity=identity, adjustment=adjustment
-    )
+    adjusted, adjustment = background.with_ancestry(cohort), background.adjustment(cohort, pairs)
+    checkpoints = background.checkpoints
+
+    def fit() -> NullModel:
+        saved = checkpoints.about(identity := digest(cohort, inputs, *rules))
+        model = _kept_fit(adjusted, options, inputs | {"kinship": kinship}, saved)
+        return replace(model, identity=identity, adjustment=adjustment)
+
+    return fit
 
 
 def _kept_fit(

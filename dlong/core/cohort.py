@@ -1,6 +1,8 @@
 """One trait's visits, ready to be fitted."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -82,6 +84,44 @@ class Cohort:
 
     def person_means(self, values: np.ndarray) -> np.ndarray:
         return (self.person_sums(values).T / self.visits).T
+
+    def split_design(self) -> "SplitDesign":
+        varies = varies_within_people(self, self.X)
+        return SplitDesign(varies, self.X[self.offsets[:-1]][:, ~varies], self.X[:, varies])
+
+
+class SplitDesign(NamedTuple):
+    """X, with the columns that are constant within people kept once for each person."""
+
+    varies: np.ndarray
+    by_person: np.ndarray
+    by_visit: np.ndarray
+
+    def joined(self, visits: np.ndarray) -> np.ndarray:
+        rows = np.zeros((len(visits), len(self.varies)))
+        rows[:, ~self.varies] = self.by_person
+        X = np.repeat(rows, visits, axis=0)
+        X[:, self.varies] = self.by_visit
+        return X
+
+    def times(self, beta: np.ndarray, visits: np.ndarray) -> np.ndarray:
+        constant = np.repeat(self.by_person @ beta[~self.varies], visits)
+        return constant + np.dot(self.by_visit, beta[self.varies])
+
+    def columns(self, visits: np.ndarray) -> Iterator[np.ndarray]:
+        by_person, by_visit = iter(self.by_person.T), iter(self.by_visit.T)
+        for varies in self.varies:
+            yield next(by_visit) if varies else np.repeat(next(by_person), visits)
+
+
+def varies_within_people(cohort: Cohort, values: np.ndarray) -> np.ndarray:
+    """Say for each column of `values`, (visits, k), whether it changes within anybody."""
+    changed = values[1:] != values[:-1]
+    changed[cohort.offsets[1:-1] - 1] = False
+    # NumPy reduces long rows far faster than short ones.
+    n_whole, k = len(changed) // 256 * 256, values.shape[1]
+    folded = changed[:n_whole].reshape(n_whole // 256, 256 * k).any(axis=0).reshape(256, k)
+    return folded.any(axis=0) | changed[n_whole:].any(axis=0)
 
 
 def gaps(cohort: Cohort) -> np.ndarray:

@@ -314,13 +314,14 @@ class NullModel:
     def level(self) -> PersonScores:
         return self.scores[LEVEL]
 
-    @property
+    @cached_property
     def rank_sd(self) -> float:
         """The SD that the covariates leave of the ranked trait, or NaN if it was not ranked."""
         if self.transform != "rank":
             return np.nan
         beta = np.array([self.estimates.beta.get(term, 0.0) for term in self.cohort.terms])
-        return float(np.std(self.response - self.cohort.X @ beta))
+        fitted = self.cohort.split_design().times(beta, self.cohort.visits)
+        return float(np.std(self.response - fitted))
 
     @property
     def trait(self) -> str:

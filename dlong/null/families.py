@@ -111,6 +111,16 @@ class Families:
     def has_large(self) -> bool:
         return self.groups[-1].size > LARGE_FAMILY
 
+    @cached_property
+    def without_singles(self) -> tuple[np.ndarray, "Families"]:
+        """The people with relatives, family by family, and their families in that numbering."""
+        related = [group for group in self.groups if group.size > 1]
+        people = np.concatenate([group.members.ravel() for group in related])
+        place = np.empty(len(self.diagonal), np.int64)
+        place[people] = np.arange(len(people))
+        groups = tuple(replace(group, members=place[group.members]) for group in related)
+        return people, Families(groups, self.diagonal[people], self.n_repaired)
+
     def notes(self) -> list[str]:
         """Describe the families to the user."""
         if not self.has_relatives:

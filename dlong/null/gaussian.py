@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from dlong.core.account import Count, Message, Terms
-from dlong.core.cohort import Cohort, gaps, merge_visits
+from dlong.core.cohort import Cohort, gaps, merge_visits, varies_within_people
 from dlong.core.errors import InputError
 from dlong.core.kinds import LEVEL, TIME
 from dlong.core.null_model import TRAIT, Estimates, NullModel, PersonScores
@@ -22,7 +22,6 @@ from dlong.null.mean_model import (
     check_residual,
     check_size,
     check_values,
-    varies_within_people,
 )
 from dlong.null.mixed_model import MixedModel, fit_mixed_models
 from dlong.null.ranks import normal_response, normal_scores

@@ -27,5 +27,8 @@ def _sums(model: MixedModel) -> np.ndarray:
 
 def _u(model: MixedModel) -> np.ndarray:
     """Return each person's ``1' Sigma^-1 (y - X beta)`` without the genetic effect."""
-    relative = model.solution.sums[0, -1] - _sums(model) @ model.solution.coefficients
+    sums, design = model.solution.sums[0], model.design
+    static, varying = np.split(model.solution.coefficients, [design.static.shape[1]])
+    fitted = sums[0] * (design.static @ static) + varying @ sums[model.likelihood.n_effects : -1]
+    relative = sums[-1] - fitted
     return relative * model.likelihood.y_scale / model.scale

@@ -15,9 +15,9 @@ from functools import lru_cache, partial
 import numpy as np
 from scipy import linalg
 
-from dlong.core.cohort import gaps
 from dlong.core.jit import vector_kernel
 from dlong.null.families import Families, Point
+from dlong.null.kalman import Timeline
 from dlong.null.mean_model import MeanModel
 
 # A Cholesky factor of the intercept and slope; the genetic SD; an angle whose squared sine is
@@ -26,8 +26,9 @@ INTERCEPT, SHARED_SLOPE, OWN_SLOPE, GENETIC, NOISE, LOG_RATE = range(6)
 ALL_NOISE = np.pi / 2
 # Beyond this ratio of SDs, cancellation leaves fewer than eight digits.
 LARGEST_SD = 1e4
-# Visits whose whitened values wait in cache for their products to be summed.
-BLOCK = 512
+# People whose rows wait in cache for their products to be summed.
+BLOCK = 256
+NOBODY = np.empty(0, np.int64)
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Solution:
 class Likelihood:
     """One trait's likelihood, on a standardised time and a standardised least-squares residual.
 
-    The random slope is on time, or `along` another column.
+    The random slope is on time, or `along` another column. A `timeline` at hand saves making one.
     """
 
     def __init__(
@@ -85,6 +86,7 @@ class Likelihood:
         reml: bool,
         families: Families | None,
         along: np.ndarray | None = None,
+        timeline: Timeline | None = None,
     ) -> None:
         cohort = design.cohort
         self.design, self.y, self.reml, self.families = design, y, reml, families
@@ -95,30 +97,18 @@ class Likelihood:
         self.along = cohort.time if along is None else along
         self.slope_centre, self.slope_scale = self.along.mean(), self.along.std() or 1.0
 
-        columns = np.ones((cohort.n_obs, self.n_effects + design.varying.shape[1] + 1))
-        if slope:
-            columns[:, 1] = (self.along - self.slope_centre) / self.slope_scale
-        columns[:, self.n_effects : -1] = design.varying
-        columns[:, -1] = residual / self.y_scale
-
-        self._rows = np.empty((cohort.n_people, design.n_terms + 1))
-        gap = gaps(cohort)
-        is_move = (gap > 0) & np.isfinite(gap)
-        self.moves = moves = gap[is_move]
-        self.spans = cohort.person_sums(np.where(is_move, gap, 0))
-        self.typical_lag = float(np.average(self.spans, weights=cohort.visits)) / 3 or 1.0
-        # Outside these rates, phi^gap is 1 or 0 to every digit that matters.
-        self.log_rates = np.log([1e-9, 40 / moves.min()]) if len(moves) else np.zeros(2)
-        self.log_rates[0] -= np.log(cohort.time.std() or 1.0)
+        self.timeline = timeline if timeline and timeline.time is cohort.time else Timeline(cohort)
+        self.log_rates = self.timeline.log_rates
+        V = self._arranged([*design.varying.T, residual / self.y_scale])
         # Finite differences return to the same few rates and noises.
-        fade = lru_cache(3)(partial(_fade, gap))
-        offsets = np.array(cohort.offsets, np.int64)
-        n_effects = self.n_effects
-        self._filtered = lru_cache(6)(
-            lambda noise, log_rate: filter_columns(
-                columns, offsets, fade(log_rate), noise, n_effects
-            )
-        )
+        self._filtered = lru_cache(6)(partial(self.timeline.filtered, V, self.n_effects))
+        self._related, self.relatives = families.without_singles if families else (NOBODY, None)
+        self._alone = np.delete(np.arange(cohort.n_people), self._related)
+        self._own_kinship = families.diagonal[self._alone] if families else 0.0
+
+    def _arranged(self, columns: list[np.ndarray]) -> np.ndarray:
+        slope = [(self.along - self.slope_centre) / self.slope_scale] if self.n_effects > 1 else []
+        return self.timeline.arranged([*slope, *columns])
 
     def components(self, x: np.ndarray) -> Components:
         sd = np.clip(np.sinh(x[:NOISE]), -LARGEST_SD, LARGEST_SD)
@@ -137,43 +127,41 @@ class Likelihood:
             return np.inf
         return loss if np.isfinite(loss) else np.inf
 
-    def among(self, families: Families) -> "Likelihood":
+    def among(self, relatives: Families) -> "Likelihood":
         other = copy(self)
-        other.families = families
+        other.relatives = relatives
         return other
 
     def point(self, x: np.ndarray) -> Point:
-        """Return what the families are asked at x."""
+        """Return what the `relatives` are asked at x."""
         parts = self.components(x)
-        return self._within_people(parts)[1][0, 0], parts.genetic, self._rows.copy()
+        return self._point(parts, self._within_people(parts)[1])
+
+    def _point(self, parts: Components, sums: np.ndarray) -> Point:
+        d = sums[0, 0, self._related]
+        rows = np.empty((len(d), self.design.n_terms + 1))
+        _fill_rows(self.design.static, sums[0], self._related, np.sqrt(d), rows)
+        return d, parts.genetic, rows
 
     def _within_people(self, parts: Components) -> tuple[np.ndarray, np.ndarray, float]:
-        """Fill `_rows`. Return the products that they leave, `Solution.sums` and log|Sigma|."""
-        k = self.n_effects
-        gram, sums, log_determinant = self._filtered(parts.noise, parts.log_rate)
-        for loading in parts.loadings.T:
-            if loading.any():
-                taken, gain = _random_effect(loading, sums)
-                gram, sums = gram - taken @ taken.T, sums - taken[:k, None] * taken
-                log_determinant += np.log(gain).sum()
-
-        # Between people, the problem has one row for each. Static columns have nothing else.
-        root_d, s = np.sqrt(sums[0, 0]), self.design.static.shape[1]
-        varying = sums[0, k:] / root_d
-        rows = self._rows
-        np.multiply(self.design.static, root_d[:, None], out=rows[:, :s])
-        rows[:, s:] = varying.T
-        return gram[k:, k:] - varying @ varying.T, sums, log_determinant
+        """Return ``V' Sigma^-1 V``, `Solution.sums` and log|Sigma|, without the genetic effect."""
+        return _with_effects(parts.loadings, *self._filtered(parts.noise, parts.log_rate))
 
     def solve(self, x: np.ndarray) -> Solution:
-        parts, s = self.components(x), self.design.static.shape[1]
-        within, sums, log_determinant = self._within_people(parts)
-        if self.families:
-            total, between = self.families.gram(sums[0, 0], parts.genetic, self._rows)
-            log_determinant += between
-        else:
-            total = self._rows.T @ self._rows
-        total[s:, s:] += within
+        parts, k, s = self.components(x), self.n_effects, self.design.static.shape[1]
+        gram, sums, log_determinant = self._within_people(parts)
+        # Between people, the problem has one row for each. Static columns have nothing else.
+        d = sums[0, 0, self._alone]
+        if parts.genetic:
+            inflation = 1 + parts.genetic * self._own_kinship * d
+            d, log_determinant = d / inflation, log_determinant + np.log(inflation).sum()
+        size = self.design.n_terms + 1
+        total = _gram_of_rows(self.design.static, sums[0], self._alone, np.sqrt(d), size)
+        if self.relatives:
+            related, genetic_part = self.relatives.gram(*self._point(parts, sums))
+            total += related
+            log_determinant += genetic_part
+        total[s:, s:] += gram[k:, k:] - (sums[0, k:] / sums[0, 0]) @ sums[0, k:].T
 
         L = np.linalg.cholesky(total)
         scale = L[-1, -1] ** 2 / self.degrees_of_freedom
@@ -184,19 +172,9 @@ class Likelihood:
 
     def products(self, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return each person's ``V' Sigma^-1 V`` for ``V = [Z, columns]``, as `Solution.sums`."""
-        parts, cohort = self.components(x), self.design.cohort
-        Z = np.ones(cohort.n_obs), (self.along - self.slope_centre) / self.slope_scale
-        V, fade = (
-            np.column_stack([*Z[: self.n_effects], columns]),
-            _fade(gaps(cohort), parts.log_rate),
-        )
-        sums = filter_columns(V, np.array(cohort.offsets, np.int64), fade, parts.noise, V.shape[1])[
-            1
-        ]
-        for loading in parts.loadings.T:
-            taken = _random_effect(loading, sums)[0]
-            sums -= taken[:, None] * taken
-        return sums
+        parts, V = self.components(x), self._arranged(list(columns.T))
+        filtered = self.timeline.filtered(V, len(V), parts.noise, parts.log_rate)
+        return _with_effects(parts.loadings, *filtered)[1]
 
     def log_likelihood(self, loss: float) -> float:
         """Put back the constants, on the scales of the trait and of X."""
@@ -206,81 +184,78 @@ class Likelihood:
         return float(-loss - constant)
 
 
-def _random_effect(loading: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Add a matrix of rank one to each person's covariance, by Sherman and Morrison's rule.
-
-    Return the vector whose outer product leaves their sums, and their determinant's factor.
-    """
-    k = len(loading)
-    taken = loading[0] * sums[0] if k == 1 else np.tensordot(loading, sums[:k], 1)
-    gain = 1 + np.dot(loading, taken[:k])
-    taken /= np.sqrt(gain)
-    return taken, gain
-
-
-def _fade(gap: np.ndarray, log_rate: float) -> np.ndarray:
-    fade = gap * -np.exp(log_rate)
-    np.expm1(fade, out=fade)
-    return np.negative(fade, out=fade)
+def _with_effects(
+    loadings: np.ndarray, gram: np.ndarray, sums: np.ndarray, log_determinant: float
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Add a matrix of rank one to each person's covariance for each column of `loadings`."""
+    for loading in loadings.T:
+        if loading.any():
+            taken, sums, log_gain = _sherman_morrison(np.ascontiguousarray(loading), sums)
+            gram, log_determinant = gram - taken, log_determinant + log_gain
+    return gram, sums, log_determinant
 
 
 @vector_kernel
-def filter_columns(
-    columns: np.ndarray, offsets: np.ndarray, fade: np.ndarray, noise: float, n_effects: int
+def _sherman_morrison(
+    loading: np.ndarray, sums: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """Run a Kalman filter for ``W = (1 - noise) phi^|s - t| + noise I`` within each person.
-
-    Parameters
-    ----------
-    columns
-        V, shape (visits, q). Its first `n_effects` columns are Z, and the very first is 1.
-    fade
-        ``1 - phi^gap`` since the previous visit, and 1 at a person's first.
-
-    Returns
-    -------
-    ``V'W^-1 V``; each person's ``Z'W^-1 V``, shape (n_effects, q, people); and ``log|W|``.
-    """
-    n_visits, q = columns.shape
-    gram, sums = np.zeros((q, q)), np.empty((n_effects, q, len(offsets) - 1))
-    state, total = np.zeros(q), np.zeros((n_effects, q))
-    innovation, weight = np.empty((q, BLOCK)), np.empty(BLOCK)
-    variance, product, log_determinant, person = 0.0, 1.0, 0.0, 0
-    for start in range(0, n_visits, BLOCK):
-        size = min(BLOCK, n_visits - start)
-        for k in range(size):
-            visit = start + k
-            decay = 1 - fade[visit]
-            prior = decay * decay * variance + (1 - noise) * fade[visit] * (1 + decay)
-            weight[k] = 1 / (prior + noise)
-            gain = prior * weight[k]
-            variance = gain * noise
-            # A logarithm for each visit would cost more than the rest of the filter.
-            product *= prior + noise
-            if product < 1e-200:
-                log_determinant += np.log(product)
-                product = 1.0
-            ones = (1 - decay * state[0]) * weight[k]
+    """Return what leaves the total of the products, the new sums, and the gain in log|Sigma|."""
+    n_rows, q, n_people = sums.shape
+    left, taken, log_gain = np.empty_like(sums), np.zeros((q, q)), 0.0
+    along, gain = np.empty((q, BLOCK)), np.empty(BLOCK)
+    for start in range(0, n_people, BLOCK):
+        n = min(BLOCK, n_people - start)
+        along[:], gain[:] = 0.0, 1.0
+        for effect, size in enumerate(loading):
             for j in range(q):
-                predicted = decay * state[j]
-                error = columns[visit, j] - predicted
-                state[j] = predicted + gain * error
-                innovation[j, k] = error
-                total[0, j] += ones * error
-            for effect in range(1, n_effects):
-                for j in range(q):
-                    total[effect, j] += innovation[effect, k] * weight[k] * innovation[j, k]
-            if visit + 1 == offsets[person + 1]:
-                for effect in range(n_effects):
-                    for j in range(q):
-                        sums[effect, j, person] = total[effect, j]
-                        total[effect, j] = 0.0
-                person += 1
+                values = sums[effect, j, start : start + n]
+                for k in range(n):
+                    along[j, k] += size * values[k]
+        for effect, size in enumerate(loading):
+            for k in range(n):
+                gain[k] += size * along[effect, k]
+        # Products of eight cannot overflow, and save most of the logarithms.
+        for start_of_eight in range(0, BLOCK, 8):
+            product = 1.0
+            for k in range(8):
+                product *= gain[start_of_eight + k]
+            log_gain += np.log(product)
+        for k in range(n):
+            gain[k] = 1 / gain[k]
         for i in range(q):
-            for j in range(i + 1):
+            for j in range(q):
                 dot = 0.0
-                for k in range(size):
-                    dot += innovation[i, k] * innovation[j, k] * weight[k]
-                gram[i, j] += dot
-                gram[j, i] = gram[i, j]
-    return gram, sums, log_determinant + np.log(product)
+                for k in range(n):
+                    dot += along[i, k] * along[j, k] * gain[k]
+                taken[i, j] += dot
+                if i < n_rows:
+                    values, out = sums[i, j, start : start + n], left[i, j, start : start + n]
+                    for k in range(n):
+                        out[k] = values[k] - along[i, k] * along[j, k] * gain[k]
+    return taken, left, log_gain
+
+
+@vector_kernel
+def _fill_rows(
+    static: np.ndarray, sums: np.ndarray, people: np.ndarray, root_d: np.ndarray, rows: np.ndarray
+) -> None:
+    """A person's row is their weighted mean of ``[Q y]``, times the root of its information."""
+    s, skipped = static.shape[1], len(sums) - rows.shape[1]
+    for k, person in enumerate(people):
+        root, factor = root_d[k], root_d[k] / sums[0, person]
+        for j in range(s):
+            rows[k, j] = static[person, j] * root
+        for j in range(s, rows.shape[1]):
+            rows[k, j] = sums[j + skipped, person] * factor
+
+
+@vector_kernel
+def _gram_of_rows(
+    static: np.ndarray, sums: np.ndarray, people: np.ndarray, root_d: np.ndarray, size: int
+) -> np.ndarray:
+    gram, block = np.zeros((size, size)), np.empty((BLOCK, size))
+    for start in range(0, len(people), BLOCK):
+        rows = block[: min(BLOCK, len(people) - start)]
+        _fill_rows(static, sums, people[start : start + BLOCK], root_d[start:], rows)
+        gram += rows.T @ rows
+    return gram

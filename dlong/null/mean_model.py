@@ -57,11 +57,11 @@ class MeanModel:
 
     @staticmethod
     def _basis(cohort: Cohort) -> tuple[np.ndarray, ...]:
-        X, varies = cohort.X, varies_within_people(cohort, cohort.X)
+        varies, by_person, by_visit = cohort.split_design()
         share = cohort.visits / cohort.n_obs
 
         static_terms = np.flatnonzero(~varies)[1:]
-        values = X[cohort.offsets[:-1]][:, static_terms]
+        values = by_person[:, 1:].copy()
         mean = share @ values
         values -= mean
         floor = _floor(np.sqrt(share @ values**2), mean)
@@ -71,7 +71,7 @@ class MeanModel:
 
         is_time = np.isin(cohort.terms, cohort.time_terms)
         terms = np.r_[np.flatnonzero(varies & ~is_time), np.flatnonzero(varies & is_time)]
-        values = np.ascontiguousarray(X[:, terms].T)
+        values = by_visit.T[np.searchsorted(np.flatnonzero(varies), terms)]
         mean = values.mean(axis=1)
         values -= mean[:, None]
         floor = _floor(np.sqrt(np.einsum("ij,ij->i", values, values) / cohort.n_obs), mean)
@@ -79,12 +79,12 @@ class MeanModel:
         values -= np.repeat(shared.T @ static.T, cohort.visits, axis=1)
         shared[0] += mean
         kept, R_varying = _triangle(values.T / np.sqrt(cohort.n_obs), floor)
-        varying = values[kept].T @ _inverse(R_varying)
+        varying = (_inverse(R_varying).T @ values[kept]).T
 
         R = linalg.block_diag(1.0, R_static, R_varying)
         s = static.shape[1]
         R[0, 1:s], R[:s, s:] = static_mean, shared[:, kept]
-        return static, varying, np.r_[0, static_terms, terms[kept]], R
+        return np.ascontiguousarray(static), varying, np.r_[0, static_terms, terms[kept]], R
 
     @property
     def n_terms(self) -> int:
@@ -107,7 +107,10 @@ class MeanModel:
     def times(self, on_basis: np.ndarray) -> np.ndarray:
         """Multiply Q by coefficients."""
         static, varying = np.split(on_basis, [self.static.shape[1]])
-        return np.repeat(self.static @ static, self.cohort.visits) + self.varying @ varying
+        product = np.repeat(self.static @ static, self.cohort.visits)
+        for column, coefficient in zip(self.varying.T, varying, strict=True):
+            product += coefficient * column
+        return product
 
     def least_squares(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the coefficients of y on Q, and its residual."""
@@ -138,13 +141,6 @@ class MeanModel:
 
     def spans(self, x: np.ndarray) -> bool:
         return bool(self.least_squares(x)[1].std() <= 1e-8 * x.std())
-
-
-def varies_within_people(cohort: Cohort, values: np.ndarray) -> np.ndarray:
-    """Say for each column of `values`, (visits, k), whether it changes within anybody."""
-    changed = values[1:] != values[:-1]
-    changed[cohort.offsets[1:-1] - 1] = False
-    return changed.any(axis=0)
 
 
 def with_term(cohort: Cohort, name: str, values: np.ndarray) -> Cohort:

@@ -44,7 +44,13 @@ class MixedModel:
         """Fit another mean model or another response, and keep the covariance."""
         old, slope = self.likelihood, self.structure.slope
         likelihood = Likelihood(
-            design, y, slope=slope, reml=old.reml, families=old.families, along=old.along
+            design,
+            y,
+            slope=slope,
+            reml=old.reml,
+            families=old.families,
+            along=old.along,
+            timeline=old.timeline,
         )
         return replace(self, likelihood=likelihood, fixed_scale=self.scale)
 

@@ -46,7 +46,7 @@ def find_optimum(likelihood: Likelihood, structure: Structure) -> Minimum:
     starts = [_with_genetic(mode.x, structure) for mode in modes if mode.loss < best + HOPELESS]
 
     simple = [_with_genetic(plain.x, structure)] if plain.loss < best + HOPELESS else []
-    if not (families := likelihood.families) or not families.has_large:
+    if not (families := likelihood.relatives) or not families.has_large:
         return _best(likelihood, structure, _descents(likelihood, structure, simple, starts))
 
     def fit(sketched: Families, earlier: list[Minimum]) -> list[Minimum]:
@@ -141,9 +141,9 @@ def _pilot(likelihood: Likelihood) -> Likelihood:
 
 def _rate_grid(likelihood: Likelihood) -> np.ndarray:
     """Span log rates from hardly any decay over a long record to total decay over a short gap."""
-    if not len(moves := likelihood.moves):
+    if not len((timeline := likelihood.timeline).moves):
         return np.zeros(1)
-    low, high = np.log(0.1 / likelihood.spans.max()), np.log(2 / np.quantile(moves, 0.005))
+    low, high = np.log(0.1 / timeline.spans.max()), np.log(2 / timeline.short_move)
     return np.linspace(low, high, min(int(high - low) + 2, MAX_RATES))
 
 
@@ -297,4 +297,4 @@ class _Pooled:
 
     def _fading(self, x: np.ndarray) -> float:
         rate = np.exp(np.clip(x[LOG_RATE], *self.likelihood.log_rates))
-        return -np.expm1(-rate * self.likelihood.typical_lag)
+        return -np.expm1(-rate * self.likelihood.timeline.typical_lag)

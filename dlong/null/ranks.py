@@ -1,5 +1,6 @@
 """The rank transform: a normal trait, then normal scores with one spread in every group."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -22,22 +23,42 @@ GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 def mid_ranks(x: np.ndarray) -> np.ndarray:
     """Return ``(rank - 1/2) / n``."""
-    n, order = len(x), np.argsort(x)
-    ordered = x[order]
+    return _by_rank(x, lambda ranks: ranks)
+
+
+def normal(x: np.ndarray) -> np.ndarray:
+    """Replace values by the normal quantiles of their ranks."""
+    return _by_rank(x, ndtri)
+
+
+def _by_rank(x: np.ndarray, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    n, (order, ordered) = len(x), _sorted(x)
     # One wild value inflates the SD, and must not tie all the others.
     spread, central = ordered.std(), ordered[-1 - n // 100] - ordered[n // 100]
     if 1e-13 * spread < central < spread:
         spread = central
     tolerance = max(TIED * spread, 1e-14 * abs(ordered[n // 2]))
     edges = np.flatnonzero(np.r_[True, np.diff(ordered) > tolerance, True])
-    ranks = np.empty(n)
-    ranks[order] = np.repeat((edges[:-1] + edges[1:]) / (2 * n), np.diff(edges))
-    return ranks
+    values, found = function((edges[:-1] + edges[1:]) / (2 * n)), np.empty(n)
+    found[order] = values if len(values) == n else np.repeat(values, np.diff(edges))
+    return found
 
 
-def normal(x: np.ndarray) -> np.ndarray:
-    """Replace values by the normal quantiles of their ranks."""
-    return ndtri(mid_ranks(x))
+def _sorted(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the order of x, and x in that order.
+
+    Sorting a rounded value and its place as one integer is several times faster than argsort. A
+    merge sort then has next to nothing left to do.
+    """
+    bits, low, high = len(x).bit_length(), float(x.min()), float(x.max())
+    order = ((x - low) / (high - low or 1) * 2.0 ** (62 - bits)).astype(np.int64) << bits
+    order |= np.arange(len(x))
+    order.sort()
+    order &= (1 << bits) - 1
+    if ((ordered := x[order])[1:] < ordered[:-1]).any():
+        last = np.argsort(ordered, kind="stable")
+        return order[last], ordered[last]
+    return order, ordered
 
 
 def normal_response(design: MeanModel, y: np.ndarray) -> np.ndarray:
@@ -46,9 +67,8 @@ def normal_response(design: MeanModel, y: np.ndarray) -> np.ndarray:
     The ranks are used if the covariates explain them better than y, or if a few wild values
     drag the fit to y so far that its residuals spread wider than y itself.
     """
-    ranks = mid_ranks(y)
-    spread = _spread_out_limit(design, ranks)
-    ranked = ndtri(ranks if spread is None else spread) * _tame_sd(y)
+    spread = _spread_out_limit(design, y)
+    ranked = (normal(y) if spread is None else ndtri(spread)) * _tame_sd(y)
     raw, residual = design.least_squares(y)[1], design.least_squares(ranked)[1]
     explains_more = residual.var() / ranked.var() < raw.var() / y.var() - 1e-12
     if spread is None and not explains_more and _central_range(raw) <= 1.1 * _central_range(y):
@@ -61,7 +81,7 @@ def _tame_sd(x: np.ndarray) -> float:
     return float(tamed(x).std())
 
 
-def _spread_out_limit(design: MeanModel, ranks: np.ndarray) -> np.ndarray | None:
+def _spread_out_limit(design: MeanModel, y: np.ndarray) -> np.ndarray | None:
     """Spread a mass of tied values over its ranks, if many people have a single value.
 
     The residuals of such people are a function of their covariates alone, which leaves a
@@ -69,7 +89,7 @@ def _spread_out_limit(design: MeanModel, ranks: np.ndarray) -> np.ndarray | None
     """
     if np.mean(design.cohort.visits == 1) < MANY_SINGLE:
         return None
-    values, counts = np.unique(ranks, return_counts=True)
+    values, counts = np.unique(ranks := mid_ranks(y), return_counts=True)
     if (share := counts.max() / len(ranks)) < MASS:
         return None
     tied = np.flatnonzero(ranks == values[counts.argmax()])

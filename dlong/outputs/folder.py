@@ -9,6 +9,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from dlong.files.storage import Location
 from dlong.outputs.ownership import UNFINISHED, Ownership
 from dlong.outputs.run_record import RUN_RECORD, RunRecord, now
 
+# Files whose checksums are taken at once.
+HASHERS = 4
 NULL_FILES = ("null.json", "null.zarr", "background")
 VARIANTS = "variants"
 SCAN_FILES = (
@@ -84,7 +87,10 @@ class OutputFolder:
 
     def _install(self, staging: Path, record: RunRecord, replaces: set[str]) -> None:
         new, staged = {path.name for path in staging.iterdir()}, Location.of(staging)
-        sums = {path: (staged / path).checksum() for name in new for path in staged.files(name)}
+        paths = [path for name in new for path in staged.files(name)]
+        with ThreadPoolExecutor(HASHERS) as threads:
+            found = threads.map(lambda path: (staged / path).checksum(), paths)
+            sums = dict(zip(paths, found, strict=True))
         new.add(RUN_RECORD)
         self._lock.verify()
         old = Ownership(self.location).names & (new | replaces)

@@ -7,6 +7,7 @@ import json
 import math
 import zlib
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ import numpy as np
 
 from dlong import __version__
 from dlong.core.account import types_to_json, with_types
-from dlong.core.cohort import Cohort
+from dlong.core.cohort import Cohort, SplitDesign
 from dlong.core.errors import InputError
 from dlong.core.heredity import Adjustment
 from dlong.core.kinds import LEVEL, TIME, Kind
@@ -32,12 +33,13 @@ from dlong.core.null_model import (
 from dlong.files.arrays import GROUP
 from dlong.files.chunks import write_files
 from dlong.files.storage import Location, keep_private, safe_names
-from dlong.null.mean_model import varies_within_people
 from dlong.outputs.null_arrays import DamageError, GroupReader, GroupWriter
 from dlong.outputs.shelf import Shelf
 
 FORMAT, FORMAT_VERSION = "dlong null model", 2
 SUMMARY, STORE = "null.json", "null.zarr"
+# Traits that are written at once.
+WRITERS = 2
 COHORT_FACTS = ("trait", "terms", "time_terms", "time_name", "with_family_id", "unit")
 MODEL_FACTS = ("family", "transform", "effect_scale", "identity")
 # The groups of a store that does not list its kinds. Any other kind's group is numbered.
@@ -48,11 +50,15 @@ def write_null(models: Sequence[NullModel], folder: Path) -> None:
     """Write both files to a local folder that has neither. The store is for its owner alone."""
     store = folder / STORE
     store.mkdir(mode=0o700)
-    root, groups = Location.of(store), []
-    for model, name in zip(models, safe_names(model.trait for model in models), strict=True):
+    root = Location.of(store)
+
+    def write(model: NullModel, name: str) -> dict[str, Any]:
         attributes = _json(_write_model(GroupWriter(root / name), model))
         write_files(root / name, {".zattrs": attributes})
-        groups.append({"trait": model.trait, "group": name, "crc32": zlib.crc32(attributes)})
+        return {"trait": model.trait, "group": name, "crc32": zlib.crc32(attributes)}
+
+    with ThreadPoolExecutor(WRITERS) as threads:
+        groups = list(threads.map(write, models, safe_names(model.trait for model in models)))
     versions = {"format_version": FORMAT_VERSION, "dlong_version": __version__}
     attributes = _json({"format": FORMAT, **versions, "traits": groups})
     write_files(root, {".zgroup": _json(GROUP), ".zattrs": attributes})
@@ -144,11 +150,10 @@ def _write_cohort(group: GroupWriter, cohort: Cohort) -> None:
         group.put("cohort/exam", cohort.exam, "visits")
     for number, values in enumerate(cohort.modifiers.values()):
         group.put(f"cohort/modifiers/{number}", values, "visits")
-    # Most covariates are constant within people, and are kept once for each.
-    varies = varies_within_people(cohort, cohort.X)
+    varies, by_person, by_visit = cohort.split_design()
     group.put("cohort/term_varies", varies, "terms")
-    group.put("cohort/X_person", cohort.X[cohort.offsets[:-1]][:, ~varies], "people", "static")
-    group.put("cohort/X_visit", cohort.X[:, varies], "visits", "varying")
+    group.put("cohort/X_person", by_person, "people", "static")
+    group.put("cohort/X_visit", by_visit, "visits", "varying")
 
 
 def _write_scores(group: GroupWriter, path: str, scores: PersonScores) -> list[dict[str, Any]]:
@@ -244,17 +249,14 @@ def _with_tuples(facts: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read_cohort(group: GroupReader, facts: dict[str, Any]) -> Cohort:
-    offsets, varies = group["cohort/offsets"], group["cohort/term_varies"]
-    by_person = np.zeros((len(offsets) - 1, len(varies)))
-    by_person[:, ~varies] = group["cohort/X_person"]
-    X = np.repeat(by_person, np.diff(offsets), axis=0)
-    X[:, varies] = group["cohort/X_visit"]
+    offsets = group["cohort/offsets"]
+    design = SplitDesign(*(group[f"cohort/{n}"] for n in ("term_varies", "X_person", "X_visit")))
     return Cohort(
         sample_id=group["cohort/sample_id"].astype(object),
         offsets=offsets,
         time=group["cohort/time"],
         y=group["cohort/y"],
-        X=X,
+        X=design.joined(np.diff(offsets)),
         modifiers={
             name: group[f"cohort/modifiers/{number}"]
             for number, name in enumerate(facts.get("modifiers", ()))

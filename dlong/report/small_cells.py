@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, islice
 from string import Formatter
 
 import numpy as np
@@ -156,7 +156,8 @@ def terms_of_few_people(cohort: Cohort, min_cell: int, binary: bool = False) -> 
     hidden = {cohort.terms[0]} if few(np.ones(cohort.n_obs, bool)) else set()
     factor: list[str] = []
     covered = np.zeros(cohort.n_obs, bool)
-    for term, column in zip(cohort.terms[1:], cohort.X.T[1:], strict=True):
+    columns = islice(cohort.split_design().columns(cohort.visits), 1, None)
+    for term, column in zip(cohort.terms[1:], columns, strict=True):
         # Most columns show at a glance that they have no usual value.
         values, counts = np.unique(column[:: max(1, cohort.n_obs // 1000)], return_counts=True)
         if len(values) > 2 and 2 * counts.max() < counts.sum():

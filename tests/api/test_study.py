@@ -10,6 +10,7 @@ from scipy.stats import false_discovery_control
 
 import dlong
 from dlong.api import study
+from dlong.core.digests import digest
 from dlong.outputs import shelf
 from tests.helpers import dlong_command, read_tsv
 
@@ -115,6 +116,8 @@ def test_shelved_visits_are_those_that_were_fitted(visits, tmp_path, monkeypatch
     options = {"study": pd.DataFrame({"trait": ["y", "other", "high"]}), "covar": "x,sex"}
     held = fitted(visits, **options)
     monkeypatch.setattr(shelf, "HELD_BYTES", 0)
+    monkeypatch.setattr(shelf, "LEAST_BYTES", 8)
+    monkeypatch.setattr(shelf, "FILE_BYTES", 20_000)
     shelved = fitted(visits, **options, out=tmp_path)
     loaded = {model.trait: model for model in dlong.load_null(tmp_path)}
     assert "X" not in {*vars(shelved["other"].cohort), *vars(loaded["high"].cohort)}
@@ -123,3 +126,7 @@ def test_shelved_visits_are_those_that_were_fitted(visits, tmp_path, monkeypatch
             for trait, model in held.items():
                 found, expected = (getattr(each.cohort, name) for each in (models[trait], model))
                 np.testing.assert_array_equal(found, expected)
+        for trait, model in held.items():
+            assert digest(models[trait].response, models[trait].level) == digest(
+                model.response, model.level
+            )
