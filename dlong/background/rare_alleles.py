@@ -96,6 +96,7 @@ def shared_allele_kinship(alleles: RareAlleles, executor: Executor) -> Kinship |
     R = rare.carried.tocsr()
     shared = R, rare.carried.T, rare.stretch, R.sum(axis=1)
     starts = range(0, n_people, PEOPLE_IN_A_TASK)
+    executor = executor.sharing(2 * (R.data.nbytes + R.indices.nbytes))
     found = executor.map_all(_sharing_pairs, shared, starts, "Finding relatives")
     return Kinship.of_pairs(np.concatenate(found), n_people)
 

@@ -48,7 +48,7 @@ def find_relatives(
             found[:] = [_distinct(found, n_people)]
 
     search = partial(
-        executor.map_all,
+        executor.sharing(king.planes.nbytes + panel.packed.nbytes).map_all,
         description="Finding relatives",
         on_result=keep,
         checkpoints=checkpoints.about("relatives", king.ancestry, king.surplus, king.least),

@@ -20,6 +20,9 @@ from dlong.execution.resources import (
     usable_memory,
 )
 
+# More takes longer to reach the workers than the work does, and triples on its way through Dask.
+MOST_BYTES_WORTH_SENDING = 2**30
+
 Task = Callable[[Any, Any], Any]
 OnResult = Callable[[int, Any], None]
 
@@ -90,6 +93,12 @@ class Executor(ABC):
     def on_driver(self) -> "LocalExecutor":
         """Return threads of this process, for work on arrays that are not worth sending."""
         return self if isinstance(self, LocalExecutor) else LocalExecutor(None, self.quiet)
+
+    def sharing(self, n_bytes: int) -> "Executor":
+        """Return the executor for short work on a shared object of this size."""
+        return (
+            self if n_bytes <= min(self.task_memory, MOST_BYTES_WORTH_SENDING) else self.on_driver()
+        )
 
     @abstractmethod
     def _run(self, function: Task, shared: Any, items: Sequence[Any], finished: OnResult) -> None:

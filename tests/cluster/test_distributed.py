@@ -116,6 +116,27 @@ def test_a_large_shared_object_is_sent_once_used_everywhere_and_then_removed(clu
     assert len(set(first)) == 2 and all(is_writeable for *_, is_writeable in first)
 
 
+def test_large_arrays_are_sent_again_only_if_they_changed(executor, cluster):
+    def total(shared):
+        (found,) = executor.map(
+            lambda shared, _: sum(map(np.sum, shared)), shared, [0], description=""
+        )
+        return found, {key for key in cluster.scheduler.tasks if key.startswith("dlong-shared")}
+
+    large, small = np.ones(100_000), np.ones(20_000)
+    _, first = total([large])
+    found, second = total([large, small])
+    assert found == 120_000 and len(first & second) == 1
+    large[0] = 2
+    assert total([large, small])[0] == 120_001
+    until(lambda: not first & set(cluster.scheduler.tasks))
+
+
+def test_what_is_too_large_for_a_worker_stays_on_the_driver(executor):
+    executor.task_memory = 1000
+    assert executor.sharing(1000) is executor and isinstance(executor.sharing(1001), LocalExecutor)
+
+
 @pytest.mark.parametrize("kind", [InputError, ZeroDivisionError, RuntimeError])
 def test_an_error_in_a_task_arrives_as_itself_and_ends_the_other_tasks(executor, cluster, kind):
     def task(_, item):

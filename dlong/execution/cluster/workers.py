@@ -1,10 +1,9 @@
 """Map tasks over a cluster's workers, and outlast their deaths."""
 
-import uuid
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,8 @@ from distributed import Client, Future, KilledWorker, as_completed
 from distributed.comm import CommClosedError
 
 from dlong.core.errors import InputError
-from dlong.execution.cluster.parcels import Parcel, hold, run_task
+from dlong.execution.cluster.parcels import Parcel, run_task
+from dlong.execution.cluster.shipment import Shipment, large_graph_expected, random_key
 from dlong.execution.cluster.versions import require_same_versions, version_reader
 from dlong.execution.executor import Executor, Lost, OnResult, Task
 from dlong.execution.progress import notice, periodically
@@ -34,10 +34,12 @@ class ClusterExecutor(Executor):
             raise InputError("dlong needs a blocking Client. Make one without asynchronous=True.")
         self._client = client
         self.quiet = quiet
-        self._held: tuple[Any, Future] | None = None
+        self._shipment = Shipment(client)
         with self._watching():
             # A task, unlike waiting for a worker, makes an adaptive cluster start one.
-            require_same_versions(client.submit(version_reader(), key=_key("versions")).result())
+            require_same_versions(
+                client.submit(version_reader(), key=random_key("versions")).result()
+            )
             machine_memory = self._ask_for_memory()
             workers = client.sync(client.scheduler.identity)["workers"].values()
         self.slots = max(sum(worker["nthreads"] for worker in workers), promised_slots, 1)
@@ -45,24 +47,21 @@ class ClusterExecutor(Executor):
         self.task_memory = int(min(per_thread, default=machine_memory) * TASK_SHARE_OF_MEMORY)
 
     def close(self) -> None:
-        """Remove the shared object, which is personal data, from the cluster."""
-        if self._held:
-            self._held[1].release()
-            self._held = None
+        self._shipment.release()
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         item = Parcel((str(Path.cwd()), arguments))
         with self._watching():
-            result = self._run_alone(Parcel(_apply), lambda: Parcel(function), item)
+            result = self._run_alone(Parcel(_apply), lambda: [Parcel(function)], item)
         if isinstance(result, Lost):
             raise _workers_keep_dying("on a step that cannot be left out")
         return result
 
     def _run(self, function: Task, shared: Any, items: Sequence[Any], finished: OnResult) -> None:
         packed, parcels = Parcel(function), [Parcel(item) for item in items]
-        suspects = []
+        suspects, keys = [], partial(self._shipment.keys_of, shared)
         with self._watching():
-            with self._submitted(packed, self._hold(shared), parcels) as futures:
+            with self._submitted(packed, keys(), parcels) as futures:
                 for position, outcome in self._outcomes(futures):
                     if isinstance(outcome, KilledWorker):
                         suspects.append(position)
@@ -70,37 +69,28 @@ class ClusterExecutor(Executor):
                         finished(position, _unpack(outcome))
             # Dask blames every task that a dead worker held. Alone, the innocent ones finish.
             for position in sorted(suspects):
-                result = self._run_alone(packed, lambda: self._hold(shared), parcels[position])
+                result = self._run_alone(packed, keys, parcels[position])
                 finished(position, result)
 
     def _ask_for_memory(self) -> int:
         """This is the first task that names dlong, and the scheduler unpickles every task."""
         try:
-            return self._client.submit(usable_memory, key=_key("memory")).result()
+            return self._client.submit(usable_memory, key=random_key("memory")).result()
         except (ImportError, RuntimeError) as error:
             raise InputError(
                 "The scheduler cannot read dlong's tasks. It needs dlong as well: use one "
                 "environment or image for the client, the scheduler and the workers."
             ) from error
 
-    def _hold(self, shared: Any) -> Future:
-        """Return the graph key of the shared object, sending it only if the cluster lacks it."""
-        if not self._held or self._held[0] is not shared or self._held[1].status == "error":
-            self.close()
-            with _large_graph_expected():
-                self._held = shared, self._client.submit(hold, Parcel(shared), key=_key("shared"))
-        return self._held[1]
-
     @contextmanager
     def _submitted(
-        self, function: Parcel, shared: Future | Parcel, items: list[Parcel]
+        self, function: Parcel, shared: Sequence[Future | Parcel], items: list[Parcel]
     ) -> Iterator[list[Future]]:
-        name = _key("task")
+        name = random_key("task")
         keys = [f"{name}-{position}" for position in range(len(items))]
-        with _large_graph_expected():
-            futures = self._client.map(
-                run_task, items, key=keys, pure=False, function=function, shared=shared
-            )
+        same = ([each] * len(items) for each in (function, *shared))
+        with large_graph_expected():
+            futures = self._client.map(run_task, items, *same, key=keys, pure=False)
         try:
             yield futures
         finally:
@@ -126,7 +116,7 @@ class ClusterExecutor(Executor):
             return [outcome for future in futures for outcome in self._fetch([future])]
 
     def _run_alone(
-        self, function: Parcel, shared: Callable[[], Future | Parcel], item: Parcel
+        self, function: Parcel, shared: Callable[[], Sequence[Future | Parcel]], item: Parcel
     ) -> Any:
         deaths = 0
         while deaths < DEATHS_ALONE:
@@ -164,11 +154,6 @@ class ClusterExecutor(Executor):
                 notice("The cluster has no workers. Waiting for one to start.")
 
 
-def _key(purpose: str) -> str:
-    """Name a task at random, so that Dask has no need to hash its arguments."""
-    return f"dlong-{purpose}-{uuid.uuid4().hex}"
-
-
 def _apply(function: Callable[..., Any], item: tuple[str, tuple[Any, ...]]) -> Any:
     # A worker may have started in another folder, which holds another cohort under the same name.
     driver_folder, arguments = item
@@ -188,11 +173,3 @@ def _workers_keep_dying(when: str) -> InputError:
         f"Workers keep dying {when}. The usual cause is memory: read their logs, and give each "
         "worker more."
     )
-
-
-@contextmanager
-def _large_graph_expected() -> Iterator[None]:
-    """Dask advises scattering large data, which would be lost with the workers."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        yield
