@@ -7,6 +7,7 @@ folder. Prints Markdown tables, and exits with 1 if a target is missed.
 """
 
 import argparse
+import heapq
 import logging
 import os
 import sys
@@ -114,16 +115,21 @@ def plan_figures(sets: VariantSets, genotypes: Genotypes) -> tuple[float, float]
 
 
 def print_projection(sets: VariantSets, genotypes: Genotypes, work: float, overhead: float) -> None:
-    """Share `work` seconds among the real plan's batches, and add all of the overhead."""
-    shares = set_seconds(sets, genotypes)
-    shares /= shares.sum()
+    """Deal the real plan's batches out in order, to whichever worker is free first.
+
+    They share `work` seconds. All of the overhead is added, as if no worker ran meanwhile.
+    """
+    costs = set_seconds(sets, genotypes)
+    costs *= work / costs.sum()
     print("\n| One-core workers | Tasks | Projected seconds | Efficiency |\n|---:|---:|---:|---:|")
     for workers in PROJECTED_WORKERS:
-        batches = plan_batches(sets, genotypes, workers, TASK_MEMORY)
-        longest = work * max(shares[batch.positions].sum() for batch in batches)
-        seconds = max(work / workers, longest) + overhead * len(batches)
+        batches, free_at = plan_batches(sets, genotypes, workers, TASK_MEMORY), [0.0] * workers
+        for batch in batches:
+            heapq.heapreplace(free_at, free_at[0] + costs[batch.positions].sum())
+        seconds = max(free_at) + overhead * len(batches)
         efficiency = work / workers / seconds
         print(f"| {workers:,} | {len(batches):,} | {seconds:,.0f} | {efficiency:.0%} |")
+    print(f"\nThe largest gene, of {sets.sizes.max():,} variants, takes {costs.max():.0f} s alone.")
 
 
 def prepare(cohort: Path, scratch: Path, copies: int) -> tuple[dict, float]:

@@ -12,7 +12,10 @@ from dlong.core.variant_sets import VariantSets
 from dlong.genotypes.catalog import Genotypes
 
 SHORTEST_BATCH, LONGEST_BATCH = 0.05, 10.0
-BATCHES_A_SLOT = 32
+# Dask deals tasks out evenly only if they are more than twice its threads.
+BATCHES_A_SLOT, FEWEST_BATCHES_A_SLOT = 32, 3
+# What a task costs the scheduler and the driver, which take one at a time.
+SECONDS_A_TASK = 2e-3
 # Seconds of one core, measured on the hardware of docs/reference/performance.md.
 SECONDS_A_SET = 6e-4
 SECONDS_AN_ENTRY = 4e-8
@@ -72,7 +75,9 @@ def plan_batches(
     seconds = set_seconds(sets, genotypes, kernels)
     memory = BYTES_AN_ENTRY * set_entries(sets, genotypes)
     total = seconds[order].sum()
-    target = np.clip(total / (BATCHES_A_SLOT * slots), SHORTEST_BATCH, LONGEST_BATCH)
+    # The last batch keeps the other slots waiting, and every batch keeps the scheduler busy.
+    balanced = min(np.sqrt(SECONDS_A_TASK * total), total / (FEWEST_BATCHES_A_SLOT * slots))
+    target = np.clip(max(total / (BATCHES_A_SLOT * slots), balanced), SHORTEST_BATCH, LONGEST_BATCH)
     if (blocks := genotypes.block_starts) is not None:
         # Neighbouring batches both decode the chunk that lies between them.
         chunk = reading_seconds(genotypes).sum() / max(len(blocks), 1)
