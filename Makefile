@@ -32,6 +32,7 @@ bench: .venv/installed
 	run benchmarks.import_speed $(COHORTS)/100000_200; \
 	run benchmarks.format_speed $(COHORTS); \
 	run benchmarks.scaling $(COHORTS)/100000_200; \
+	run benchmarks.separate_nodes $(COHORTS); \
 	run benchmarks.read_speed; \
 	run benchmarks.sets_speed $(COHORTS)/sets; \
 	run benchmarks.records_speed $(COHORTS); \
