@@ -169,11 +169,15 @@ def predict(
     """Yield the predictions of each target, or None if the variants do not predict it."""
     while some := list(islice(targets, max(SCORES_AT_ONCE // common.n_people, 2))):
         saved = checkpoints.about(some)
-        yield from saved.kept("predictions", _predict_together, common, some, executor)
+        sweeps = [saved.about(sweep) for sweep in range(TRIAL_SWEEPS + FINAL_SWEEPS)]
+        found = saved.kept("predictions", _predict_together, common, some, executor, sweeps)
+        for sweep in sweeps:
+            sweep.forget_results()
+        yield from found
 
 
 def _predict_together(
-    common: CommonVariants, targets: Sequence[Target], executor: Executor
+    common: CommonVariants, targets: Sequence[Target], executor: Executor, sweeps: list[Checkpoints]
 ) -> list[Predictions | None]:
     table = common.table.iloc[evenly(np.arange(len(common)), MOST_VARIANTS)]
     groups = dict(list(table.groupby("chrom", observed=True)))
@@ -191,14 +195,14 @@ def _predict_together(
     active = {k: fit for k, fit in enumerate(fits) if len(fit.z) >= FEWEST_PEOPLE}
     for fit in active.values():
         fit.start((table["variance"] ** (1 + FREQUENCY_POWER)).sum())
-    for sweep in range(TRIAL_SWEEPS + FINAL_SWEEPS):
+    for sweep, saved in enumerate(sweeps):
         if sweep == TRIAL_SWEEPS:
             active = {k: fit for k, fit in active.items() if fit.end_trial()}
         if active:
             description = (
                 f"Polygenic predictions, sweep {sweep + 1} of {TRIAL_SWEEPS + FINAL_SWEEPS}"
             )
-            _sweep_genome(common.calls, chromosomes, active, executor, description)
+            _sweep_genome(common.calls, chromosomes, active, executor, description, saved)
     return [fit.predictions(list(groups)) if k in active else None for k, fit in enumerate(fits)]
 
 
@@ -208,6 +212,7 @@ def _sweep_genome(
     fits: dict[int, Regression],
     executor: Executor,
     description: str,
+    saved: Checkpoints,
 ) -> None:
     weights = np.zeros((len(fits), -(-calls.n_columns // LANES) * LANES), np.float32)
     weighted, priors, noises = weights.copy(), np.empty((len(fits), 4)), []
@@ -221,7 +226,7 @@ def _sweep_genome(
         noises.append(noise)
     which = np.array(list(fits))
     shared = calls, _in_lanes(weights), _in_lanes(weighted), priors, which
-    found = executor.map_all(_sweep_chromosome, shared, chromosomes, description)
+    found = executor.map_all(_sweep_chromosome, shared, chromosomes, description, checkpoints=saved)
     for k, fit in enumerate(fits.values()):
         steps = np.array([fallen[k, fit.columns] for _, fallen, _ in found])
         steps /= weights[k, fit.columns]

@@ -110,6 +110,13 @@ class Checkpoints:
             if waiting:
                 self.save(next(names), waiting)
 
+    def forget_results(self) -> None:
+        """Free the disk of the tasks' results, once what they were for is saved."""
+        for name in list(takewhile(self.has, _bundle_names())):
+            assert self._root is not None
+            (self._root / self._file_name(name)).remove()
+            self._saved.remove(self._file_name(name))
+
     def _file_name(self, name: str) -> str:
         return hashlib.sha256(repr((self._fingerprint, name)).encode()).hexdigest()[:40]
 

@@ -20,7 +20,7 @@ STEPS = {
     "ancestry_components": survey,
     "_with_everybody": relatives,
     "fit_null": null_models,
-    "_sweep_genome": polygenic_scores,
+    "_sweep_chromosome": polygenic_scores,
     "screen_batch": stored_genes,
     "select_terms": shortlist,
     "select_in_subsample": trait_selection,
@@ -79,7 +79,7 @@ def stop_before(module, name, verb, *arguments, **options):
 
 
 def test_a_run_that_is_stopped_at_every_step_repeats_none(small, unbroken, calls, tmp_path):
-    calls.stops = {"_survey": 5, "_with_everybody": 1, "fit_null": 1, "_sweep_genome": 0}
+    calls.stops = {"_survey": 5, "_with_everybody": 1, "fit_null": 1, "_sweep_chromosome": 180}
     while calls.stops:
         with pytest.raises(KeyboardInterrupt):
             run(small, out=tmp_path)
@@ -89,7 +89,7 @@ def test_a_run_that_is_stopped_at_every_step_repeats_none(small, unbroken, calls
 
     xr.testing.assert_equal(run(small, out=tmp_path), unbroken)
     once = {"_survey": 22, "ancestry_components": 1, "_with_everybody": 3, "fit_null": 2}
-    assert calls == once | {"_sweep_genome": 10}
+    assert calls == once | {"_sweep_chromosome": 10 * 22}
     assert dlong.load_null(tmp_path)[0].level.chromosomes and not saved.exists()
 
 
