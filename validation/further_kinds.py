@@ -86,11 +86,11 @@ def between_false_positives(
     people: PersonScores, design: SetDesign, n_sets: int, seed: int
 ) -> Rates:
     """Pool each set's rarest variants, as a row does, and test the sets that may be extreme."""
-    sampler, is_binary = SetSampler(design, len(people.u), seed), not people.scales
+    sampler = SetSampler(design, len(people.u), seed)
     counts = {test: np.zeros(len(LIMITS), int) for test in TESTS}
     for start in range(0, n_sets, BATCH):
         alleles, sets, is_pool = _pooled(*sampler.draw(min(BATCH, n_sets - start)), len(people.u))
-        batch = contrast_scores(alleles, people, is_binary, is_pool)
+        batch = contrast_scores(alleles, people, is_pool)
         w = variant_weights("paper", batch)
         S, V = w * batch.S, w * w * batch.variance
         burden, kernel, total = (np.add.reduceat(x, sets[:-1]) for x in (S, S * S, V))
@@ -99,9 +99,7 @@ def between_false_positives(
         least = np.maximum(10.8 * np.maximum.reduceat(V, sets[:-1]), 2 * total)
         for k in np.flatnonzero((kernel > least) | (burden**2 > 7 * total)):
             own = slice(sets[k], sets[k + 1])
-            scores = contrast_scores(
-                alleles.between(own.start, own.stop), people, is_binary, is_pool[own]
-            )
+            scores = contrast_scores(alleles.between(own.start, own.stop), people, is_pool[own])
             found = run_tests(scores, w[own], TESTS)
             for test in TESTS:
                 counts[test] += 10 ** -found.get(f"mlog10p_{test}", 0) < np.array(list(LIMITS))

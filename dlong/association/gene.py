@@ -87,15 +87,10 @@ class Gene:
         if kind not in self._scores:
             people = self.trait.scores[kind]
             if is_between_people(people):
-                self._scores[kind] = self.contrast(self.alleles, people)
+                self._scores[kind] = contrast_scores(self.alleles, people)
             else:
                 self._scores[kind] = region_scores(self.alleles, people)
         return self._scores[kind]
-
-    def contrast(
-        self, alleles: MinorAlleles, people: PersonScores, pooled: np.ndarray | None = None
-    ) -> RegionScores:
-        return contrast_scores(alleles, people, self.trait.is_case is not None, pooled)
 
     def chosen(self, mask: int, limit: float) -> np.ndarray:
         """Return the positions of a row's variants. A limit of 0 takes the singletons."""
@@ -131,7 +126,7 @@ class Row:
         if is_between_people(people := self.gene.trait.scores[kind]):
             is_rare = (self.level.mac <= POOLED_MAC) & (self.weights != 0)
             alleles = pool(self.level.alleles, is_rare, len(people.u))
-            return self.gene.contrast(alleles, people, is_rare)
+            return contrast_scores(alleles, people, is_rare)
         if self._collapsed is not None:
             return region_scores(self._collapsed, people)
         return self.gene.scores(kind).subset(self.chosen)

@@ -5,9 +5,9 @@ never quite balanced in x, so a variant's effect on the level would leak into th
 among the variant's own carriers, at ``m = sum g^2 a x / sum g^2 a``, takes it out exactly.
 
 That leaves a lone carrier with nothing to say, so the rarest variants are pooled. Carriers may
-still spread wider than others: the effects in a pool differ, an effect on the slope differs with
-age, and a binary trait's variance moves with its risk. So a column's variance is multiplied by phi,
-which is how much more its carriers' scores spread than the model expects, and at least 1.
+still spread wider than others: the effects in a pool differ, and an effect on the slope differs
+with age. So a column's variance is multiplied by phi, which is how much more its carriers' scores
+spread than the model expects, and at least 1. A binary trait's variance comes from tilted.py.
 """
 
 from dataclasses import replace
@@ -19,6 +19,7 @@ import numpy as np
 from dlong.association.binary import EFFECT_PRIOR_SD, deviates, weighted_sums
 from dlong.association.effects import Estimate
 from dlong.association.scores import COLLINEAR, RegionScores, region_scores
+from dlong.association.tilted import tilted_contrasts, widening
 from dlong.core.jit import AHEAD, prefetch, vector_kernel
 from dlong.core.minor_alleles import MinorAlleles
 from dlong.core.null_model import Modifier, PersonScores
@@ -45,29 +46,25 @@ def is_between_people(people: PersonScores) -> bool:
 
 
 def person_terms(people: PersonScores) -> np.ndarray:
-    """Return what `centring` needs summed, shape (people, 11). The last is 1 / x."""
+    """Return what `centring` needs summed, shape (people, 9). The last is 1 / x."""
     if people not in _terms:
         assert people.modifier is not None
         x = people.modifier.mean - people.modifier.centre
         inverse = np.divide(1, x, out=np.zeros(len(x)), where=people.a > 0)
         u, a = people.u * inverse, people.a * inverse**2
-        of_squares = [each * x**power for each in (a, u * u) for power in range(3)]
-        _terms[people] = np.column_stack([u, u * x, *of_squares, a * a, a > 0, inverse])
+        of_squares = a, a * x, a * x * x, u * u, a * a, a > 0
+        _terms[people] = np.column_stack([u, u * x, *of_squares, inverse])
     return _terms[people]
 
 
-def centring(sums: np.ndarray, is_binary: bool) -> Centring:
-    """Take each column's sums of `person_terms`, shape (columns, 10 or more)."""
-    u, ux, a, ax, axx, uu, uux, uuxx, aa, n = sums.T[:10]
+def centring(sums: np.ndarray) -> Centring:
+    """Take each column's sums of `person_terms`, shape (columns, 8 or more)."""
+    u, ux, a, ax, axx, uu, aa, n = sums.T[:8]
     with np.errstate(divide="ignore", invalid="ignore"):
         m = ax / a
         S, V = ux - m * u, axx - m * ax
         is_left = COLLINEAR * axx < V
-        if is_binary:
-            # Cases can crowd on the side with few people, where the weights are largest.
-            phi = np.fmax((uu - aa / a * u * u / a) / a, (uuxx - 2 * m * uux + m * m * uu) / V)
-        else:
-            phi = (uu - aa / a * (u * u / a + S * S / V)) / a * n / np.maximum(n - 2, 1)
+        phi = (uu - aa / a * (u * u / a + S * S / V)) / a * n / np.maximum(n - 2, 1)
         return Centring(
             np.where(is_left, m, 0),
             np.where(is_left, phi, 1),
@@ -77,25 +74,45 @@ def centring(sums: np.ndarray, is_binary: bool) -> Centring:
 
 
 def contrast_scores(
-    alleles: MinorAlleles, people: PersonScores, is_binary: bool, pooled: np.ndarray | None = None
+    alleles: MinorAlleles, people: PersonScores, pooled: np.ndarray | None = None
 ) -> RegionScores:
     """Return the scores of gene by column.
 
     The columns of a row come with the mask `pooled`, which marks any pool. They share one phi,
-    which costs less power than a noisy one for each, unless the trait is binary.
+    which costs less power than a noisy one for each.
     """
     terms = person_terms(people)
     sums = _sums(alleles.offsets, alleles.person, alleles.dose, terms)
-    m, phi, df, left = centring(sums, is_binary)
-    if pooled is not None and not is_binary:
+    m, phi, df, left = centring(sums)
+    if people.modifier and people.modifier.strata:
+        return _binary_contrast(alleles, people, left > 0)
+    if pooled is not None:
         phi = np.maximum(phi * pooled, phi @ df / max(df.sum(), 1))
     phi = np.fmax(phi, 1)
-    # A binary trait's information rises with its variance. A quantitative one's falls.
-    factor = (left > 0) * phi ** (0.5 if is_binary else -0.5)
+    factor = (left > 0) / np.sqrt(phi)
     dose = _centred(alleles.offsets, alleles.person, alleles.dose, terms, m, factor)
     scores = region_scores(replace(alleles, dose=dose), people)
     for S in (scores.S, *scores.scales.values()):
         S /= np.sqrt(phi)
+    return scores
+
+
+def _binary_contrast(
+    alleles: MinorAlleles, people: PersonScores, is_left: np.ndarray
+) -> RegionScores:
+    """Scale each column, so that the model gives it the variance that it has under its tilt."""
+    terms, modifier = person_terms(people), people.modifier
+    assert modifier is not None and modifier.strata is not None
+    m, mean, gain, skewness = tilted_contrasts(alleles, modifier.strata, modifier.mean, terms[:, 2])
+    columns, m = (alleles.offsets, alleles.person, alleles.dose), m - modifier.centre
+    dose = _centred(*columns, terms, m, 1.0 * is_left)
+    centred = replace(alleles, dose=dose)
+    S = (centred.transposed_times(people.u) - mean) * is_left * (gain > 0)
+    variance = gain * replace(alleles, dose=dose * dose).transposed_times(people.a)
+    gain = gain * widening(S / np.sqrt(np.where(variance > 0, variance, 1)), skewness)
+    dose = dose * np.repeat(np.sqrt(gain), np.diff(alleles.offsets))
+    scores = region_scores(replace(alleles, dose=dose), people)
+    scores.S[:] = S
     return scores
 
 

@@ -71,7 +71,7 @@ class VariantTests:
         found = {}
         for kind, people in self._people.items():
             if is_between_people(people):
-                scores = contrast_scores(alleles, people, self.trait.is_case is not None)
+                scores = contrast_scores(alleles, people)
             else:
                 scores = region_scores(alleles, people)
             is_testable = scores.informative

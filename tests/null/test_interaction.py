@@ -13,6 +13,7 @@ from scipy import stats
 from scipy.special import expit
 
 import dlong
+from dlong.association.sides import contrast_scores, pool
 from dlong.core.errors import InputError
 from dlong.core.null_model import OWN_SLOPE, TRAIT
 from dlong.null.course import Course
@@ -21,6 +22,7 @@ from dlong.null.variability import VARIABILITY
 from dlong.options.model import ModelOptions
 from tests.dense_method import covariance
 from tests.null.cohorts import fit, irregular_times, score_covariance, simulate
+from validation.further_kinds import row_of, trait_scores
 from validation.null_cohorts import Study, Trait
 from validation.quantitative import burden_z
 
@@ -139,6 +141,24 @@ def test_a_binary_trait_has_both_kinds(clinic):
         p = rows[f"p_lbt_by_{name}"]
         assert p[name] < 1e-3 < p.drop(name).min()
         assert 0.8 < rows.loc[name, f"beta_allele_by_{name}"] < 2.4
+
+
+def test_a_binary_contrast_is_fishers_given_the_carriers_cases():
+    """One visit, one risk: the score and its variance are those of the hypergeometric."""
+    n, rng = 2000, np.random.default_rng(0)
+    cohort, sex = simulate(0, [np.zeros(1)] * n), 1.0 * (np.arange(n) % 2)
+    y = 1.0 * (np.arange(n) % 20 < 2)
+    cohort = replace(cohort, y=y, X=np.ones((n, 1)), terms=cohort.terms[:1], time_terms=())
+    model = fit(replace(cohort, modifiers={"sex": sex}), family="binomial")
+    people = next(each for kind, each in model.scores.items() if kind.sides)
+    # Of 40 carriers of each sex, 22 and 10 are cases, where one in ten is usual.
+    counts = {(1, 1): 22, (1, 0): 18, (0, 1): 10, (0, 0): 30}
+    cells = [np.flatnonzero((sex == s) & (y == case))[:k] for (s, case), k in counts.items()]
+    alleles = row_of(trait_scores(model), np.concatenate(cells), rng).gene.alleles
+    scores = contrast_scores(pool(alleles, alleles.mac > 0, n), people)
+    exact = stats.hypergeom(80, 32, 40)
+    assert scores.S[0] == pytest.approx(22 - exact.mean(), rel=0.01)
+    assert scores.variance[0] == pytest.approx(exact.var() * (1 - 80 / n), rel=0.01)
 
 
 def test_asking_changes_no_level_even_where_the_column_has_gaps(clinic):
