@@ -1,37 +1,39 @@
-"""The sums over people that a common variant's test needs, as products of small dense tiles.
+"""The sums over people that a common variant's test needs.
 
-For the doses g of many variants: ``g'x``, ``(g * g)'w``, and ``g'Ag`` between relatives. Tiles are
-float32, which doubles the speed. Columns are centred and totals kept in float64, so a sum keeps
-six digits.
+For the doses g of many variants: ``g'x``, ``(g * g)'w``, and ``g'Ag`` between relatives. Two-bit
+calls are looked up in tables, and other doses multiplied in tiles. Both are float32, which doubles
+the speed. Columns are centred and totals kept in float64, so a sum keeps six digits.
 """
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
+from dlong.association.lookup_sums import STRIPE, lookup_sums
 from dlong.core.jit import kernel, vector_kernel
 from dlong.core.minor_alleles import MinorAlleles
 from dlong.core.null_model import RelatedPairs
 
 # A tile, and the columns that it meets, stay in the processor's cache.
-TILE_VARIANTS, TILE_PLACES = 256, 1024
+TILE_VARIANTS, TILE_PLACES = 256, 4 * STRIPE
+SAMPLED = 4000
 
 
 class CodedDoses:
-    """Two-bit calls, of shape (variants, bytes), and each variant's dose for each of four codes."""
+    """Calls as in a .bed, of shape (variants, bytes), and the frequency of each variant's ALT."""
 
-    def __init__(self, calls: np.ndarray, dose_of_code: np.ndarray) -> None:
-        self._calls, self._dose_of_code = calls, dose_of_code.astype(np.float32)
-        two_codes = (np.arange(16)[:, None] >> [0, 2]) & 3
-        self._of_nibble = self._dose_of_code.take(two_codes.ravel(), axis=1).view(np.uint64)
+    def __init__(self, calls: np.ndarray, frequency: np.ndarray) -> None:
+        self._calls, self.minor_is_ref = calls, frequency > 0.5
+        self._dose_of_code = np.float32([[2, 0, 1, 0], [0, 0, 1, 2]])[1 * self.minor_is_ref]
+        self._dose_of_code[:, 1] = 2 * np.minimum(frequency, 1 - frequency)
 
     def __len__(self) -> int:
         return len(self._calls)
 
-    def fill(self, tile: np.ndarray, variants: slice, start: int) -> None:
-        _unpack(self._calls[variants], start // 4, self._of_nibble[variants], tile.view(np.uint64))
+    def sums(self, linear: np.ndarray, squared: np.ndarray) -> list[np.ndarray]:
+        mean = self._dose_of_code[:, 1].copy()
+        return lookup_sums(self._calls, self.minor_is_ref, mean, linear, squared)
 
     def at(self, variants: slice, places: np.ndarray) -> np.ndarray:
         return _gather(self._calls[variants], self._dose_of_code[variants], places)
@@ -42,13 +44,19 @@ class Dosages:
 
     def __init__(self, alleles: MinorAlleles, place: np.ndarray, n_places: int) -> None:
         self._doses = replace(alleles, person=place[alleles.person]).to_dense(n_places).T
+        self.minor_is_ref = alleles.minor_is_ref
 
     def __len__(self) -> int:
         return len(self._doses)
 
-    def fill(self, tile: np.ndarray, variants: slice, start: int) -> None:
-        part = self._doses[variants, start : start + TILE_PLACES]
-        tile[:, : part.shape[1]] = part
+    def sums(self, linear: np.ndarray, squared: np.ndarray) -> list[np.ndarray]:
+        totals = [np.zeros((len(self), columns.shape[1])) for columns in (linear, squared)]
+        for variants in _spans(len(self), TILE_VARIANTS):
+            for places in _spans(self._doses.shape[1], TILE_PLACES):
+                tile = self._doses[variants, places].astype(np.float32)
+                totals[0][variants] += tile @ linear[places]
+                totals[1][variants] += np.square(tile, out=tile) @ squared[places]
+        return totals
 
     def at(self, variants: slice, places: np.ndarray) -> np.ndarray:
         return self._doses[variants, places].astype(np.float32)
@@ -64,19 +72,20 @@ class _Columns:
     """
 
     def __init__(self, named: Mapping[Hashable, np.ndarray], place: np.ndarray, size: int) -> None:
-        parts = [np.ones((len(place), 1)), *(x.reshape(len(place), -1) for x in named.values())]
+        vectors = {name: x for name, x in named.items() if x.ndim == 1}
+        matrices = {name: x for name, x in named.items() if x.ndim == 2}
+        parts = [np.array([np.ones(len(place)), *vectors.values()]).T, *matrices.values()]
         edges = np.cumsum([0, *(part.shape[1] for part in parts)])
-        self._spans = {
-            name: slice(start, stop) if x.ndim == 2 else start
-            for (name, x), start, stop in zip(named.items(), edges[1:], edges[2:], strict=False)
-        }
+        self._spans: dict[Hashable, int | slice] = {name: k for k, name in enumerate(vectors, 1)}
+        self._spans |= zip(matrices, map(slice, edges[1:], edges[2:]), strict=False)
+        # Both are undone exactly, so a sample is enough to choose them.
+        sample = np.hstack([part[:: len(place) // SAMPLED + 1] for part in parts])
+        self._mean, self._scale = sample.mean(axis=0), np.abs(sample).mean(axis=0)
+        self._mean[0], self._scale[self._scale == 0] = 0, 1
         self.matrix = np.zeros((size, edges[-1]), np.float32)
-        self._mean, self._scale = np.zeros(edges[-1]), np.ones(edges[-1])
         for part, start, stop in zip(parts, edges, edges[1:], strict=False):
-            own = self._mean[start:stop], self._scale[start:stop]
-            if start:
-                _describe(np.ascontiguousarray(part, float), *own)
-            _scatter(np.ascontiguousarray(part, float), *own, place, self.matrix, start)
+            own = self._mean[start:stop], 1 / self._scale[start:stop]
+            _scatter(np.asarray(part, float), *own, place, self.matrix, start)
 
     def named(self, products: np.ndarray) -> dict[Hashable, np.ndarray]:
         """Undo the scaling and centring in some products with `matrix`."""
@@ -97,36 +106,23 @@ class DenseSums:
     ) -> None:
         size = -(-n_places // TILE_PLACES) * TILE_PLACES
         self._linear, self._squared = _Columns(linear, place, size), _Columns(squared, place, size)
-        by_tile = self._squared.matrix.reshape(size // TILE_PLACES, TILE_PLACES, -1)
-        self._weights = np.ascontiguousarray(by_tile.transpose(0, 2, 1))
         self._related = list(related)
         self._pairs, self._pair_values = _distinct_pairs(list(related.values()), place)
 
     def of(self, doses: Doses) -> dict[Hashable, np.ndarray]:
         """Return each sum, for each variant."""
-        edges = np.linspace(0, len(doses), -(-len(doses) // TILE_VARIANTS) + 1).astype(int)
-        blocks = [self._products(doses, slice(*ends)) for ends in pairwise(edges)]
-        linear, squared, related = map(np.concatenate, zip(*blocks, strict=True))
+        linear, squared = doses.sums(self._linear.matrix, self._squared.matrix)
+        related = np.zeros((len(doses), len(self._related)))
+        for variants in _spans(len(doses), TILE_VARIANTS):
+            for span in _spans(len(self._pair_values), TILE_PLACES):
+                first, second = (doses.at(variants, places) for places in self._pairs[:, span])
+                related[variants] += (first * second) @ self._pair_values[span]
         between = dict(zip(self._related, related.T, strict=True))
         return self._linear.named(linear) | self._squared.named(squared) | between
 
-    def _products(self, doses: Doses, variants: slice) -> tuple[np.ndarray, ...]:
-        n_variants, matrix = variants.stop - variants.start, self._linear.matrix
-        tile = np.zeros((n_variants, TILE_PLACES), np.float32)
-        linear, squared, related = (
-            np.zeros((n_variants, columns.shape[1]))
-            for columns in (matrix, self._weights, self._pair_values)
-        )
-        for start, weights in zip(range(0, len(matrix), TILE_PLACES), self._weights, strict=True):
-            # The last tile keeps some doses of the one before, which meet only zeros.
-            doses.fill(tile, variants, start)
-            linear += tile @ matrix[start : start + TILE_PLACES]
-            _add_squares(tile, weights, squared)
-        for start in range(0, len(self._pair_values), TILE_PLACES):
-            span = slice(start, start + TILE_PLACES)
-            first, second = (doses.at(variants, places) for places in self._pairs[:, span])
-            related += (first * second) @ self._pair_values[span]
-        return linear, squared, related
+
+def _spans(n: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, n)) for start in range(0, n, size)]
 
 
 def _distinct_pairs(every: list[RelatedPairs], place: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -144,37 +140,18 @@ def _distinct_pairs(every: list[RelatedPairs], place: np.ndarray) -> tuple[np.nd
 
 
 @vector_kernel
-def _describe(values: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> None:
-    scale[:] = 0
-    for i in range(len(values)):
-        for k in range(len(mean)):
-            mean[k] += values[i, k]
-            scale[k] += abs(values[i, k])
-    for k in range(len(mean)):
-        mean[k], scale[k] = mean[k] / len(values), scale[k] / len(values) if scale[k] else 1.0
-
-
-@vector_kernel
 def _scatter(
     values: np.ndarray,
     mean: np.ndarray,
-    scale: np.ndarray,
+    factor: np.ndarray,
     place: np.ndarray,
     matrix: np.ndarray,
     start: int,
 ) -> None:
     for i in range(len(values)):
+        row = matrix[place[i], start:]
         for k in range(len(mean)):
-            matrix[place[i], start + k] = (values[i, k] - mean[k]) / scale[k]
-
-
-@kernel
-def _unpack(calls: np.ndarray, start: int, of_nibble: np.ndarray, tile: np.ndarray) -> None:
-    """Each 64-bit word of `of_nibble` and `tile` is two doses."""
-    for j in range(len(calls)):
-        row, words, table = calls[j, start : start + tile.shape[1] // 2], tile[j], of_nibble[j]
-        for k in range(len(row)):
-            words[2 * k], words[2 * k + 1] = table[row[k] & 15], table[row[k] >> 4]
+            row[k] = (values[i, k] - mean[k]) * factor[k]
 
 
 @kernel
@@ -186,13 +163,3 @@ def _gather(calls: np.ndarray, dose_of_code: np.ndarray, places: np.ndarray) -> 
             byte = row[np.uint64(places[k] >> 2)]
             doses[j, k] = table[np.uint64(byte >> 2 * (places[k] & 3) & 3)]
     return doses
-
-
-@vector_kernel
-def _add_squares(tile: np.ndarray, weights: np.ndarray, totals: np.ndarray) -> None:
-    for j in range(len(tile)):
-        for k in range(len(weights)):
-            total = np.float32(0)
-            for i in range(tile.shape[1]):
-                total += tile[j, i] * tile[j, i] * weights[k, i]
-            totals[j, k] += total

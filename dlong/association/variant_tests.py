@@ -88,9 +88,7 @@ class VariantTests:
             found[kind] = _Sums(log_p, Estimate(beta, se), scores.scales, variance, among)
         return self._results(found, alleles.minor_is_ref)
 
-    def by_dense_sums(
-        self, doses: Doses, minor_is_ref: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def by_dense_sums(self, doses: Doses) -> tuple[np.ndarray, np.ndarray]:
         """Also return the mask of the variants that must be tested `by_carriers` instead."""
         sums, is_unsettled = self._dense.of(doses), np.zeros(len(doses), bool)
         found: dict[Kind, _Sums] = {}
@@ -118,7 +116,7 @@ class VariantTests:
             tested = Estimate(z / np.sqrt(information), information**-0.5)
             among = dict.fromkeys(scales, np.zeros(len(z))) | among
             found[kind] = _Sums(normal_log_p(z), tested, scales, variance, among)
-        return self._results(found, minor_is_ref), is_unsettled
+        return self._results(found, doses.minor_is_ref), is_unsettled
 
     @cached_property
     def _informers(self) -> dict[Kind, np.ndarray]:

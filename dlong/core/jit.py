@@ -124,3 +124,38 @@ def _prefetch(context: Any, array: Any, place: Any) -> Any:
 
 
 prefetch = cast(Callable[[np.ndarray, int], None], intrinsic(_prefetch))
+
+
+LANES = 8
+
+
+def _sum_lanes(
+    context: Any, target: Any, at: Any, source: Any, places: Any, offset: Any, is_added: Any
+) -> Any:
+    """Sum the `LANES` floats at each of `places` plus `offset`, into or onto those `at`.
+
+    The arrays are contiguous float32, and no bounds are checked. Loops this short would not be
+    vectorised otherwise.
+    """
+
+    def emit(machine: Any, builder: Any, _: Any, given: Any) -> None:
+        def lanes(kind: Any, array: Any, *steps: Any) -> Any:
+            address = machine.make_array(kind)(machine, builder, array).data
+            for step in steps:
+                address = builder.gep(address, [step])
+            return builder.bitcast(address, ir.VectorType(ir.FloatType(), LANES).as_pointer())
+
+        each = cgutils.unpack_tuple(builder, given[3])
+        terms = [builder.load(lanes(source, given[2], given[4], p), align=4) for p in each]
+        while len(terms) > 1:
+            terms = [*terms[2:], builder.fadd(*terms[:2])]
+        address = lanes(target, given[0], given[1])
+        if is_added.literal_value:
+            terms[0] = builder.fadd(terms[0], builder.load(address, align=4))
+        builder.store(terms[0], address, align=4)
+
+    whole = numba.types.UniTuple(numba.int64, len(places))
+    return numba.void(target, numba.int64, source, whole, numba.int64, is_added), emit
+
+
+sum_lanes = cast(Callable[..., None], intrinsic(prefer_literal=True)(_sum_lanes))

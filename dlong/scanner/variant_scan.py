@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from dlong.association.dense_sums import TILE_VARIANTS, CodedDoses, Dosages
+from dlong.association.dense_sums import CodedDoses, Dosages
 from dlong.association.gene import Fate
 from dlong.association.trait import TraitScores
 from dlong.association.variant_tests import VariantTests
@@ -20,13 +20,15 @@ from dlong.execution.checkpoints import Checkpoints
 from dlong.execution.executor import Executor, Lost
 from dlong.genotypes.batches import row_batches
 from dlong.genotypes.catalog import Genotypes
-from dlong.genotypes.packed import DOSE_OF_CODE, packed_carriers
+from dlong.genotypes.packed import packed_carriers
 from dlong.genotypes.readers import packed_or_carriers
 from dlong.outputs.gwas_ssf import COUNTS, Layout
 from dlong.scanner.tasks import ScanContext
 
 # The calls that a task holds, while one trait after another is tested on them.
 HELD_BYTES = 2**27
+# Two-bit calls are gathered up to so many variants, which share the cost of the lookup tables.
+PIECE_VARIANTS = 1000
 # A batch that kills its workers is cut into so many parts, so many times.
 PARTS, ROUNDS = 16, 2
 
@@ -145,12 +147,13 @@ def scan_variants(context: VariantContext, batch: _Batch) -> bytes:
 
 
 def _pieces(context: VariantContext, rows: np.ndarray, chrom: str) -> Iterator[Piece]:
-    """Yield two-bit calls, a tile's worth at least, or carriers where two bits do not suffice."""
+    """Yield two-bit calls, many variants at a time, or carriers where two bits do not suffice."""
     reader, waiting = context.scan.reader, list[np.ndarray]()
     for piece in packed_or_carriers(reader, rows) if is_autosome(chrom) else reader.stream(rows):
         if not isinstance(piece, Carriers):
             waiting.append(piece)
-        if waiting and (isinstance(piece, Carriers) or 2 * sum(map(len, waiting)) >= TILE_VARIANTS):
+        is_full = sum(map(len, waiting)) >= min(PIECE_VARIANTS, 2 * HELD_BYTES / context.n_samples)
+        if waiting and (isinstance(piece, Carriers) or is_full):
             yield waiting[0] if len(waiting) == 1 else np.concatenate(waiting)
             waiting = []
         if isinstance(piece, Carriers):
@@ -204,13 +207,9 @@ class _Tester:
         results, is_left = self.tests.untested(len(packed)), self.fates(counts) == Fate.USED
         n_carriers = doses[:, 1] + doses[:, ::2].min(axis=1)
         if len(common := np.flatnonzero(is_left & self.tests.is_common(n_carriers))):
-            frequency = counts["frequency"][common, None]
-            of_code = np.where(np.isnan(DOSE_OF_CODE), 2 * frequency, DOSE_OF_CODE)
             calls = self.calls.in_columns(packed if len(common) == len(packed) else packed[common])
-            coded = CodedDoses(calls, np.where(frequency > 0.5, 2 - of_code, of_code))
-            results[common], is_left[common] = self.tests.by_dense_sums(
-                coded, frequency[:, 0] > 0.5
-            )
+            coded = CodedDoses(calls, counts["frequency"][common])
+            results[common], is_left[common] = self.tests.by_dense_sums(coded)
         rest = np.flatnonzero(is_left)
         for carriers in packed_carriers(packed[rest], self.calls.n_samples):
             own, rest = np.split(rest, [carriers.n_variants])
@@ -226,9 +225,7 @@ class _Tester:
         is_dense &= tests.is_common(counts["mac"] / 2)
         if len(common := np.flatnonzero(is_left & is_dense)):
             doses = Dosages(alleles.take(common), tests.place, tests.n_places)
-            results[common], is_left[common] = tests.by_dense_sums(
-                doses, alleles.minor_is_ref[common]
-            )
+            results[common], is_left[common] = tests.by_dense_sums(doses)
         if len(rest := np.flatnonzero(is_left)):
             results[rest] = tests.by_carriers(alleles.take(rest))
         return counts, results
