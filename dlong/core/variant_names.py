@@ -19,6 +19,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+NAMES_AT_ONCE = 1 << 16
 _ALLELE = r"(?:[A-Z*]+|-|<[^>]+>)"
 _ALLELES = rf"({_ALLELE})([:_/>-])({_ALLELE}(?:[,/]{_ALLELE})*)(?:[:_]B(3[78]))?"
 _SPDI = r"([ACGTN]*|\d{1,9}):([ACGTN]*)"
@@ -159,22 +160,33 @@ def parse_names(names: pa.Array) -> SpelledNames:
     contigs: list[str] = []
     endings: list[Ending] = []
     for cut in cutters:
-        parts = cut(names)
-        contig = parts.contig.dictionary_encode()
+        parts = _in_slices(cut, names)
         columns.append(
             [
                 left[parts.is_cut],
-                contig.indices.to_numpy() + len(contigs),
-                parts.position.cast(pa.int64()).to_numpy(),
+                parts.contig.indices.to_numpy() + len(contigs),
+                parts.position.to_numpy(),
                 parts.ending.indices.to_numpy() + len(endings),
             ]
         )
-        contigs += contig.dictionary.to_pylist()
+        contigs += parts.contig.dictionary.to_pylist()
         endings += map(read_ending, parts.ending.dictionary.to_pylist())
         if parts.is_cut.any():
             left, names = left[~parts.is_cut], names.filter(~parts.is_cut)
     name, contig, position, ending = map(np.concatenate, zip(*columns, strict=True))
     return SpelledNames(name, contig, position, ending, contigs, endings)
+
+
+def _in_slices(cut: Callable[[pa.Array], _Parts], names: pa.Array) -> _Parts:
+    """Cut millions of names in little memory. Contigs come encoded, and positions as numbers."""
+    slices = (cut(names[k : k + NAMES_AT_ONCE]) for k in range(0, len(names) or 1, NAMES_AT_ONCE))
+    small = (
+        (s.is_cut, s.contig.dictionary_encode(), s.position.cast(pa.int64()), s.ending)
+        for s in slices
+    )
+    is_cut, *columns = zip(*small, strict=True)
+    whole = (pa.chunked_array(each).unify_dictionaries().combine_chunks() for each in columns)
+    return _Parts(np.concatenate(is_cut), *whole)
 
 
 def _split(mark: str, names: pa.Array) -> _Parts:

@@ -15,10 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dlong.core.errors import InputError
+from dlong.core.jit import kernel, uint64
 from dlong.files.text import File, is_path, source_name, text_lines
 from dlong.options.base import Source
 
 BLOCK_CHARACTERS = 1 << 20
+SPACE, TAB, LINE_END, RETURN = b" \t\n\r"
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
@@ -106,45 +108,92 @@ def numbered_lines(source: Source) -> Iterator[tuple[int, str]]:
 
 def read_words(source: Source, commas: bool = False, comment: str = "#") -> Words:
     """Split at spaces and tabs, and perhaps commas. Quotes and lines of comment are dropped."""
-    blocks = list(word_blocks(source, blanks='",' if commas else '"', comment=comment))
-    if not blocks:
+    text, numbers = bytearray(), None
+    for block, own_numbers in _blocks(source, '",' if commas else '"'):
+        text += block
+        numbers = own_numbers
+    if not len(words := _words(source_name(source), text, comment, None)):
         raise InputError(f"{source_name(source)} is empty.")
-    offsets = np.concatenate([[0], *(block.sizes for block in blocks)]).cumsum()
-    lines = np.concatenate([block.lines for block in blocks])
-    return Words(blocks[0].name, lines, offsets, pa.concat_arrays([b.words for b in blocks]))
+    return words if numbers is None else replace(words, lines=numbers[words.lines - 1])
 
 
 def word_blocks(
-    source: Source | File, blanks: str = "", comment: str = "#", max_splits: int | None = None
+    source: Source | File, blanks: str = "", comment: str = "#", most: int | None = None
 ) -> Iterator[Words]:
-    """Yield the lines that have words, many at a time. `blanks` count as spaces too."""
-    name = source_name(source)
-    for numbers, lines in _line_blocks(source, blanks):
-        lines = pc.ascii_trim_whitespace(lines)
-        has_words = pc.and_not(pc.not_equal(lines, ""), pc.starts_with(lines, comment))
-        split = pc.ascii_split_whitespace(lines.filter(has_words), max_splits=max_splits)
-        if len(split):
-            offsets = split.offsets.to_numpy().astype(np.int64)
-            yield Words(
-                name, numbers[has_words.to_numpy(zero_copy_only=False)], offsets, split.values
-            )
+    """Yield the lines that have words, many at a time, each cut to the `most` that are wanted.
+
+    `blanks` count as spaces too.
+    """
+    n_lines = 0
+    for block, numbers in _blocks(source, blanks):
+        if len(words := _words(source_name(source), bytearray(block), comment, most)):
+            lines = n_lines + words.lines if numbers is None else numbers[words.lines - 1]
+            yield replace(words, lines=lines)
+        n_lines += block.count(b"\n")
 
 
-def _line_blocks(source: Source | File, blanks: str) -> Iterator[tuple[np.ndarray, pa.Array]]:
-    def spaced(text: str) -> str:
+def _blocks(source: Source | File, blanks: str) -> Iterator[tuple[bytes, np.ndarray | None]]:
+    """Yield whole lines in UTF-8. Lines that are not a file's come at once, with their numbers."""
+
+    def spaced(text: str) -> bytes:
         for mark in blanks:
             text = text.replace(mark, " ")
-        return text
+        return text.encode()
 
     if is_path(source) or isinstance(source, File):
-        first = 1
         with (source if isinstance(source, File) else File(source)).text() as text:
             while block := text.read(BLOCK_CHARACTERS) + text.readline():
-                lines = pc.split_pattern(pa.array([spaced(block)], pa.large_string()), "\n").values
-                yield first + np.arange(len(lines)), lines
-                first += len(lines) - 1
+                yield spaced(block), None
     elif given := dict(numbered_lines(source)):
-        yield np.array(list(given)), pa.array(map(spaced, given.values()), pa.large_string())
+        lines = (line.replace("\n", " ") for line in given.values())
+        yield spaced("\n".join(lines)), np.array(list(given))
+
+
+def _words(name: str, text: bytearray, comment: str, most: int | None) -> Words:
+    """Take over `text`. Arrow's own splitting would copy it four times."""
+    text += b"\n"
+    letters, mark = np.frombuffer(text, np.uint8), np.frombuffer(comment.encode(), np.uint8)
+    lines, offsets, ends = _close_up(letters, mark, most or len(text))
+    words = pa.LargeStringArray.from_buffers(len(ends) - 1, pa.py_buffer(ends), pa.py_buffer(text))
+    return Words(name, lines, offsets, words)
+
+
+@kernel
+def _is_blank(letter: int) -> bool:
+    return (letter == SPACE) | ((letter >= TAB) & (letter <= RETURN))
+
+
+@kernel
+def _close_up(
+    text: np.ndarray, comment: np.ndarray, most: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Move the words together. Return the rows' lines, and the offsets of rows and of words."""
+    n_lines = n_words = 1
+    for i in range(len(text) - 1):
+        n_lines += text[i] == LINE_END
+        n_words += _is_blank(text[i + 1]) > _is_blank(text[i])
+    lines, offsets = np.empty(n_lines, np.int64), np.empty(n_lines + 1, np.int64)
+    ends = np.empty(min(n_words, most * n_lines) + 1, np.int64)
+    offsets[0] = ends[0] = 0
+    at, kept, row, word = 0, 0, 0, 0
+    for line in range(1, n_lines + 1):
+        while text[uint64(at)] != LINE_END and _is_blank(text[uint64(at)]):
+            at += 1
+        n_same = 0
+        while n_same < len(comment) and text[at + n_same] == comment[n_same]:
+            n_same += 1
+        last = word + most * (n_same < len(comment))
+        while text[uint64(at)] != LINE_END:
+            if word == last or _is_blank(text[uint64(at)]):
+                at += 1
+                continue
+            while not _is_blank(text[uint64(at)]):
+                text[uint64(kept)], kept, at = text[uint64(at)], kept + 1, at + 1
+            ends[word + 1], word = kept, word + 1
+        if word > offsets[row]:
+            lines[row], offsets[row + 1], row = line, word, row + 1
+        at += 1
+    return lines[:row], offsets[: row + 1], ends[: word + 1]
 
 
 def split_records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:

@@ -34,9 +34,7 @@ class Columns:
         The first `skip` lines are left out. With `ragged`, further columns may follow.
         """
         parts: dict[str, list[pa.Array]] = {name: [] for name in names if name}
-        for block in word_blocks(
-            self.file, comment="##", max_splits=len(names) if ragged else None
-        ):
+        for block in word_blocks(self.file, comment="##", most=len(names) if ragged else None):
             words, skip = block.without_first(min(skip, len(block))), max(0, skip - len(block))
             is_wrong = words.sizes < len(names) if ragged else words.sizes != len(names)
             if is_wrong.any():

@@ -68,6 +68,8 @@ class VariantFinder:
         unsettled = np.flatnonzero(n_rows != 1)
         search = _Search(self, _taken(names, unsettled), what, account, section)
         spelled = search.matches()
+        if not len(by_id.name) and np.bincount(spelled.name, minlength=len(names)).all():
+            return spelled
         is_spelled = np.zeros(len(names), bool)
         is_spelled[unsettled[spelled.name]] = True
         stands = ~is_spelled[by_id.name]
@@ -109,10 +111,12 @@ class _Search:
         n_changes = np.array([len(ending.changes) for ending in spelled.endings], np.int64)
         self.is_site = (sizes := n_changes[spelled.ending]) == 0
         self.changes = [change for ending in spelled.endings for change in ending.changes]
-        self.change = ranges((np.cumsum(n_changes) - n_changes)[spelled.ending], sizes)
-        self.owner = np.repeat(np.arange(len(sizes)), sizes)
-        shift = np.array([change.shift for change in self.changes], np.int64)
-        self.keys = self.sites[self.owner] + shift[self.change]
+        self.change = (np.cumsum(n_changes) - n_changes)[spelled.ending]
+        self.owner, sites = np.arange(len(sizes)), self.sites
+        if (n_changes != 1).any():
+            self.change, self.owner = ranges(self.change, sizes), np.repeat(self.owner, sizes)
+            sites = sites[self.owner]
+        self.keys = sites + np.array([c.shift for c in self.changes], np.int64)[self.change]
         self.growth = np.array([change.growth for change in self.changes], np.int32)[self.change]
 
     def matches(self) -> Matches:

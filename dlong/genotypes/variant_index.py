@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from dlong.core.jit import kernel
 from dlong.core.variant_names import Change, leftmost, rightmost
-from dlong.core.variant_sets import equal_pairs, pairs_between, ranges
+from dlong.core.variant_sets import equal_pairs, pairs_between
 from dlong.genotypes.fileset import MAX_POSITION
 
 POSITION_BITS = 41
@@ -95,25 +95,16 @@ class VariantIndex:
 
     def look_up(self, keys: np.ndarray, changes: list[Change], change: np.ndarray) -> Hits:
         """Find ``changes[change[i]]`` at ``keys[i]``, for each i."""
-        query, entry = _same_places(keys, self.keys)
-        wanted, there = change[query], self.change[entry]
         direct, swapped = (
-            np.array([self.codes.get(key, -1) for key in spelled], np.int32)[wanted]
+            np.array([self.codes.get(key, -1) for key in spelled], np.int32)
             for spelled in ([c[1:] for c in changes], [c[:0:-1] for c in changes])
         )
-        exact = self.exact[there]
-        is_direct = (direct == exact) | (direct == self.by_length[there])
-        is_swapped = (swapped == exact) & ~is_direct
-        has_direct, has_swapped = np.zeros((2, len(keys)), bool)
-        has_direct[query[is_direct]] = True
-        has_swapped[query[is_swapped]] = True
-
-        ref, bases = _snv_bases(changes)[0][wanted], _snv_bases(self.changes)[1][there]
-        meets = (ref > 0) & (bases > 0)
-        n_foreign = np.count_nonzero(meets & (ref & bases == 0))
-        hit = is_direct | is_swapped
-        found = query[hit], self.row[entry[hit]], is_swapped[hit]
-        return Hits(*found, has_direct, has_swapped, np.count_nonzero(meets), n_foreign)
+        wanted = np.column_stack([direct, swapped, _snv_bases(changes)[0]])
+        there = np.column_stack([self.exact, self.by_length, _snv_bases(self.changes)[1]])
+        first, sizes = np.empty((2, len(keys)), np.int32)
+        _find_runs(keys, self.keys, first, sizes)
+        change = change.astype(np.int64, copy=False)
+        return Hits(*_compare(first, sizes, change, wanted, self.change, there, self.row))
 
     def at_sites(self, sites: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Pair each site with the rows whose records stand there."""
@@ -126,11 +117,37 @@ class VariantIndex:
         return np.bincount(query[there == growth[query]], minlength=len(keys)) > 0
 
 
-def _same_places(keys: np.ndarray, ascending: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the places i and j of all pairs with ``keys[i] == ascending[j]``."""
-    first, sizes = np.empty((2, len(keys)), np.int32)
-    _find_runs(keys, ascending, first, sizes)
-    return np.repeat(np.arange(len(keys)), sizes), ranges(first, sizes)
+@kernel
+def _compare(
+    first: np.ndarray,
+    sizes: np.ndarray,
+    change: np.ndarray,
+    wanted: np.ndarray,
+    own_change: np.ndarray,
+    there: np.ndarray,
+    own_row: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int, int]:
+    """Return the fields of `Hits`, given each query's run of entries at the same place."""
+    query, row = np.empty(sizes.sum(), np.int64), np.empty(sizes.sum(), np.int64)
+    is_swapped = np.empty(len(row), np.bool_)
+    has_direct, has_swapped = np.zeros(len(first), np.bool_), np.zeros(len(first), np.bool_)
+    n_hits = n_shared = n_foreign = 0
+    for i in range(len(first)):
+        direct, swapped, ref = wanted[change[i]]
+        for entry in range(first[i], first[i] + sizes[i]):
+            exact, by_length, bases = there[own_change[entry]]
+            n_shared += ref > 0 and bases > 0
+            n_foreign += ref > 0 and bases > 0 and ref & bases == 0
+            is_direct = direct in (exact, by_length)
+            if is_direct or swapped == exact:
+                query[n_hits], row[n_hits], is_swapped[n_hits] = i, own_row[entry], not is_direct
+                has_direct[i], has_swapped[i] = (
+                    has_direct[i] | is_direct,
+                    has_swapped[i] | (not is_direct),
+                )
+                n_hits += 1
+    hits = query[:n_hits], row[:n_hits], is_swapped[:n_hits]
+    return (*hits, has_direct, has_swapped, n_shared, n_foreign)
 
 
 @kernel

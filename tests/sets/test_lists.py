@@ -5,6 +5,7 @@ from numpy.testing import assert_array_equal
 
 from dlong.core.account import Account
 from dlong.core.errors import InputError
+from dlong.files.words import read_words, word_blocks
 from tests.sets.helpers import compiled, genotypes_of, genotypes_of_bim, members
 
 GENOTYPES = genotypes_of("1:10:A:C a", "1:20:G:T b", "1:30:A:AT c", "2:5:C:G d")
@@ -248,3 +249,14 @@ def test_a_header_is_not_a_set_but_a_set_may_be_named_total():
 def test_a_spreadsheets_habits_are_named(options, message):
     with pytest.raises(InputError, match=message):
         compiled(GENOTYPES, **options)
+
+
+def test_words_are_those_that_python_splits(tmp_path, monkeypatch):
+    monkeypatch.setattr("dlong.files.words.BLOCK_CHARACTERS", 30)
+    text = "".join(np.random.default_rng(1).choice(list("ab#é  \t\f\n"), 3000))
+    (path := tmp_path / "words.txt").write_text(text)
+    lines = enumerate(map(str.split, text.split("\n")), 1)
+    expected = [(number, row) for number, row in lines if row and not row[0].startswith("#")]
+    for blocks, most in (([read_words(path)], None), (word_blocks(path, most=2), 2)):
+        found = [(b.lines[k], b.row(k)) for b in blocks for k in range(len(b))]
+        assert found == [(number, row[:most]) for number, row in expected]
