@@ -19,8 +19,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dlong.background.common_variants import CommonVariants, TwoBitCalls, evenly
+from dlong.background.variant_sweep import FREQUENCY_POWER, in_lanes, out_of_lanes, sweep_variants
 from dlong.core.heredity import Predictions
-from dlong.core.jit import kernel, vector_kernel
 from dlong.core.kinship import Kinship
 from dlong.core.null_model import PersonScores
 from dlong.execution.checkpoints import NOT_KEPT, Checkpoints
@@ -34,9 +34,6 @@ HELD_OUT_SHARE, MOST_HELD_OUT, HELD_OUT_WEIGHT, PREDICTIVE_Z = 0.15, 5000, 1e-4,
 SETTLING_SWEEPS, CALIBRATING_Z, SLOPE_POWER = 2, 6.0, 2.0
 # The start: variants with a large effect, the variance that all explain, and the large ones' part.
 LARGE_SHARE, EXPLAINED, LARGE_PART = 0.03, 0.25, 0.8
-# Rarer alleles have somewhat larger effects, as in LDAK-KVIK.
-FREQUENCY_POWER = -0.25
-LANES = 16
 SECONDS_A_CALL = 2e-10
 # Targets share each pass over the calls, up to this many people's scores in all.
 SCORES_AT_ONCE = 2_000_000
@@ -214,7 +211,7 @@ def _sweep_genome(
     description: str,
     saved: Checkpoints,
 ) -> None:
-    weights = np.zeros((len(fits), -(-calls.n_columns // LANES) * LANES), np.float32)
+    weights = np.zeros((len(fits), calls.n_columns), np.float32)
     weighted, priors, noises = weights.copy(), np.empty((len(fits), 4)), []
     for k, fit in enumerate(fits.values()):
         r, noise = fit.residual()
@@ -225,7 +222,7 @@ def _sweep_genome(
         priors[k] = *fit.prior, fit.weight.sum() / noise
         noises.append(noise)
     which = np.array(list(fits))
-    shared = calls, _in_lanes(weights), _in_lanes(weighted), priors, which
+    shared = calls, in_lanes(weights), in_lanes(weighted), priors, which
     found = executor.map_all(_sweep_chromosome, shared, chromosomes, description, checkpoints=saved)
     for k, fit in enumerate(fits.values()):
         steps = np.array([fallen[k, fit.columns] for _, fallen, _ in found])
@@ -233,11 +230,6 @@ def _sweep_genome(
         shares = fit.advance(steps, np.array([sums[k] for *_, sums in found]), noises[k])
         for chromosome, share, (beta, *_) in zip(chromosomes, shares, found, strict=True):
             chromosome.beta[:, which[k]] += share * (beta[:, k] - chromosome.beta[:, which[k]])
-
-
-def _in_lanes(values: np.ndarray) -> np.ndarray:
-    """Lay people out so that one shift and mask of consecutive words gives consecutive doses."""
-    return np.ascontiguousarray(values.reshape(len(values), -1, LANES).transpose(0, 2, 1))
 
 
 def _sweep_chromosome(
@@ -250,7 +242,7 @@ def _sweep_chromosome(
     for batch in own.batches:
         for packed in calls.read(*batch):
             span = slice(start, start := start + len(packed))
-            _sweep(
+            sweep_variants(
                 packed,
                 own.mean[span],
                 own.variance[span],
@@ -260,78 +252,4 @@ def _sweep_chromosome(
                 priors,
                 sums,
             )
-    return beta, (before - weighted).transpose(0, 2, 1).reshape(len(which), -1), sums
-
-
-@kernel
-def _doses(packed: np.ndarray, mean: float, words: np.ndarray) -> None:
-    """Turn a row of a .bed into two-bit doses. A missing call becomes the nearest to the mean."""
-    as_bytes = words.view(np.uint8)
-    fill = np.uint8(0b01010101 * ((mean > 0.5) + (mean > 1.5)))
-    for k in range(len(packed)):
-        low, high = packed[k] & 0b01010101, packed[k] >> 1 & 0b01010101
-        as_bytes[k] = (high & ~low) | (~(high | low) & 0b01010101) << 1 | 3 * (low & ~high) & fill
-
-
-@vector_kernel
-def _sweep(
-    packed: np.ndarray,
-    mean: np.ndarray,
-    variance: np.ndarray,
-    beta: np.ndarray,
-    weights: np.ndarray,
-    weighted: np.ndarray,
-    priors: np.ndarray,
-    sums: np.ndarray,
-) -> None:
-    """Update each variant in turn. Its step leaves the residual in the next one's pass."""
-    n_words = weights.shape[2]
-    words, earlier = np.zeros(n_words, np.uint32), np.zeros(n_words, np.uint32)
-    pending, centre = np.zeros(len(priors), np.float32), np.float32(0)
-    for j in range(len(packed) + 1):
-        words, earlier, earlier_centre = earlier, words, centre
-        if j < len(packed):
-            _doses(packed[j], mean[j], words)
-            centre = np.float32(mean[j])
-        for column in range(len(priors)):
-            step, dot = pending[column], 0.0
-            for lane in range(LANES):
-                w, s, shift = weights[column, lane], weighted[column, lane], np.uint32(2 * lane)
-                part = np.float32(0)
-                for k in range(n_words):
-                    last = np.float32(np.int32(np.uint32(earlier[k] >> shift) & np.uint32(3)))
-                    dose = np.float32(np.int32(np.uint32(words[k] >> shift) & np.uint32(3)))
-                    value = s[k] - step * (last - earlier_centre) * w[k]
-                    s[k] = value
-                    part += (dose - centre) * value
-                dot += float(part)
-            if j < len(packed):
-                old = beta[j, column]
-                beta[j, column] = _posterior_mean(
-                    old, dot, variance[j], priors[column], sums[column]
-                )
-                pending[column] = beta[j, column] - old
-
-
-@kernel
-def _posterior_mean(
-    old: float, dot: float, variance: float, prior: np.ndarray, sums: np.ndarray
-) -> float:
-    share, n, size = prior[0], prior[3] * variance, variance**FREQUENCY_POWER
-    estimate = old + dot / n
-    small, large = n * size * prior[1], n * size * prior[2]
-    kept_small, kept_large = small / (1 + small), large / (1 + large)
-    log_odds = np.log(share / (1 - share)) + 0.5 * (
-        np.log((1 + small) / (1 + large)) + n * estimate**2 * (kept_large - kept_small)
-    )
-    is_large = 1 / (1 + np.exp(-log_odds))
-    kept = (1 - is_large) * kept_small + is_large * kept_large
-    sums[0] += 1
-    sums[1] += is_large
-    sums[2] += (1 - is_large) * (kept_small * estimate) ** 2 / size
-    sums[3] += (1 - is_large) * kept_small
-    sums[4] += is_large * (kept_large * estimate) ** 2 / size
-    sums[5] += is_large * kept_large
-    # The prior's curvature along the step.
-    sums[6] += (kept * estimate - old) ** 2 * n * (1 / kept - 1)
-    return kept * estimate
+    return beta, out_of_lanes(before - weighted), sums
