@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from dlong.association import imputed_pairs, triangles
-from dlong.association.gram import Gram, times_A
+from dlong.association.gram import BLOCK_CELLS, COMMON_SHARE, Gram, times_A
 from dlong.association.perturbation import perturbed_mixture
 from dlong.association.spectrum import exact_mixture, lanczos_mixture
 from dlong.association.tail import Mixture
@@ -21,6 +21,7 @@ FORMED_LIMIT = 4000
 COLLINEAR = 1e-9
 # About what the processor's own cache holds.
 CACHE_BYTES = 2**19
+WIDE = 64
 
 
 class RegionScores:
@@ -195,8 +196,14 @@ class RegionScores:
 
 
 def region_scores(alleles: MinorAlleles, people: PersonScores) -> RegionScores:
-    columns = alleles.offsets, alleles.person, alleles.dose
-    sums, n_scales = _sums(*columns, people.rows), len(people.scales)
+    n_cells, n_scales = alleles.n_variants * len(people.u), len(people.scales)
+    # Common variants against a relationship matrix's thousand columns are BLAS's kind of work.
+    if people.B.shape[1] > WIDE and n_cells < min(len(alleles.person) / COMMON_SHARE, BLOCK_CELLS):
+        G = alleles.to_dense(len(people.u))
+        sums = G.T @ people.rows
+        sums[:, 0] = people.a @ G**2
+    else:
+        sums = _sums(alleles.offsets, alleles.person, alleles.dose, people.rows)
     unadjusted, S, *on_scales = sums[:, : 2 + n_scales].T.copy()
     if people.related is not None:
         unadjusted += Gram(alleles, people).diagonal_of_relatives()

@@ -98,3 +98,13 @@ def test_the_stand_in_reads_only_the_lower_triangle_and_holds_far_into_the_tail(
         found = perturbed_mixture(lower, np.ones(200), q)
         assert_allclose(found.power_sums()[:2], [V.trace(), np.sum(V**2)], rtol=1e-12)
         assert_allclose(found.log_sf(q), mixture_log_sf(q, eigenvalues), rtol=0, atol=3e-8)
+
+
+def test_common_variants_against_many_covariates_give_the_dense_formula():
+    rng, n = np.random.default_rng(2), 300
+    calls = Carriers.from_dense(rng.binomial(2, 0.3, (8, n)).astype(np.float32))
+    alleles = AnalysedPeople(np.arange(n), n).minor_alleles(calls)
+    people = PersonScores(rng.normal(size=n), rng.uniform(1, 2, n), rng.normal(0, 0.02, (n, 100)))
+    scores, G = region_scores(alleles, people), alleles.to_dense(n)
+    assert_allclose(scores.S, G.T @ people.u)
+    assert_allclose(scores.V, G.T @ (np.diag(people.a) - people.B @ people.B.T) @ G)
