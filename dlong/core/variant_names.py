@@ -173,7 +173,10 @@ def parse_names(names: pa.Array) -> SpelledNames:
         endings += map(read_ending, parts.ending.dictionary.to_pylist())
         if parts.is_cut.any():
             left, names = left[~parts.is_cut], names.filter(~parts.is_cut)
-    name, contig, position, ending = map(np.concatenate, zip(*columns, strict=True))
+        if not len(left):
+            break
+    whole = columns[0] if len(columns) == 1 else map(np.concatenate, zip(*columns, strict=True))
+    name, contig, position, ending = whole
     return SpelledNames(name, contig, position, ending, contigs, endings)
 
 

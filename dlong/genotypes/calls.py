@@ -7,7 +7,7 @@ import numpy as np
 
 from dlong.core.carriers import Carriers
 from dlong.core.errors import InputError
-from dlong.core.jit import kernel
+from dlong.core.jit import kernel, uint64
 
 NOT_CALLED, PADDING = -1, -2
 # A piece has about this many calls while it is dense, and otherwise so many entries or records.
@@ -76,8 +76,13 @@ class Calls:
         tally: np.ndarray | None = None,
     ) -> "Calls":
         """Build from dense arrays, by record and sample."""
-        pairs = np.ascontiguousarray(genotype).view(np.int16)[..., 0]
+        pairs = np.ascontiguousarray(genotype).view(np.int16).reshape(genotype.shape[:2])
+        pairs.flags.writeable = False  # One signature, so that the kernel compiles once.
         usual = _is_usual(pairs, _PAIR_OF_COUNT[2]).astype(np.int8)
+        if dosage is None and phased is None:
+            offsets, sample, listed = _unusual_pairs(pairs, _PAIR_OF_COUNT[2 * usual])
+            entries = offsets, sample, usual, listed.view(np.int8).reshape(-1, 2)
+            return cls(name, pairs.shape[1], *entries, tally=tally)
         differs = pairs != _PAIR_OF_COUNT[2 * usual, None]
         if dosage is not None:
             differs |= _dosage_differs(dosage, usual, n_alts)
@@ -220,6 +225,30 @@ def _entries(differs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     places, firsts = np.flatnonzero(differs), np.arange(len(differs) + 1) * differs.shape[1]
     offsets = np.searchsorted(places, firsts)
     return places, offsets, (places - np.repeat(firsts[:-1], np.diff(offsets))).astype(np.int32)
+
+
+@kernel
+def _unusual_pairs(
+    pairs: np.ndarray, usual: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the offsets, samples and calls of the entries. Four calls are compared at once."""
+    offsets, n_words = np.zeros(len(pairs) + 1, np.int64), pairs.shape[1] // 4
+    # Only the part that is written takes memory. A spare place saves a branch.
+    sample, marked = np.empty(pairs.size + 1, np.int32), np.empty(n_words + 1, np.uint32)
+    listed, at = np.empty(len(sample), np.int16), 0
+    for j in range(len(pairs)):
+        row, n_marked = pairs[j], 0
+        words, usual_word = row[: 4 * n_words].view(np.int64), usual[j] * 0x0001_0001_0001_0001
+        for k in range(n_words):
+            marked[uint64(n_marked)] = k
+            n_marked += words[k] != usual_word
+        marked[n_marked] = n_words
+        for word in marked[: n_marked + 1]:
+            for i in range(4 * word, min(4 * word + 4, len(row))):
+                sample[uint64(at)], listed[uint64(at)] = i, row[uint64(i)]
+                at += row[uint64(i)] != usual[j]
+        offsets[j + 1] = at
+    return offsets, sample[:at].copy(), listed[:at].copy()
 
 
 @kernel

@@ -32,8 +32,9 @@ def allele_pairs(variants: pd.DataFrame) -> tuple[np.ndarray, list[tuple[str, st
     """Return the distinct pairs of REF and ALT, after each row's place among them."""
     ref, alt = (text_array(variants[name]).dictionary_encode() for name in ("ref", "alt"))
     n_alts = len(alt.dictionary)
-    both = ref.indices.to_numpy().astype(np.int64) * n_alts + alt.indices.to_numpy()
-    pair, distinct = pd.factorize(both)
+    both = ref.indices.to_numpy() * np.int64(n_alts)
+    both += alt.indices.to_numpy()
+    pair, distinct = pd.factorize(both, size_hint=len(ref.dictionary) + n_alts)
     refs, alts = ref.dictionary.take(distinct // n_alts), alt.dictionary.take(distinct % n_alts)
     return pair, list(zip(refs.to_pylist(), alts.to_pylist(), strict=True))
 
@@ -78,9 +79,10 @@ class VariantIndex:
         slides = np.array([a != b for a, b in zip(left, right, strict=True)], bool)
         again = np.flatnonzero(slides[pair])
         self.changes = left + right
-        row = np.concatenate([np.arange(len(pair)), again])
-        change = np.concatenate([pair, len(left) + pair[again]])
-        keys = self.sites[row] + np.array([c.shift for c in self.changes], np.int64)[change]
+        row = np.concatenate([np.arange(len(pair), dtype=np.int32), again], dtype=np.int32)
+        change = np.concatenate([pair, len(left) + pair[again]], dtype=np.int32)
+        keys = self.sites[row]
+        keys += np.array([c.shift for c in self.changes], np.int32)[change]
         order = np.argsort(keys, kind="stable")
         self.keys, self.row, self.change = keys[order], row[order], change[order]
 

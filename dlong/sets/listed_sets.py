@@ -149,7 +149,7 @@ def _distinct_entries(
 
 def _categories(bits: np.ndarray, n_masks: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the distinct combinations of masks, and each entry's."""
-    category, distinct = pd.factorize(bits)
+    category, distinct = pd.factorize(bits, size_hint=n_masks)
     patterns = distinct[:, None] >> np.arange(n_masks, dtype=np.uint64) & np.uint64(1)
     return patterns.astype(bool), category.astype(np.int32)
 
