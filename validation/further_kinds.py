@@ -251,8 +251,8 @@ def log_sd_z(cohort: Cohort, g: np.ndarray) -> list[float]:
 
 def power(seed: int) -> int:
     """A fifth of the people swing 15% more. Compare with regressing each person's log SD."""
-    print("\n| Visits | Noise differs between people | z | z of log SD | z of its ranks |")
-    print("|---" * 5 + "|")
+    print("\n| Visits | Noise differs | z | Under guard | z of log SD | Of its ranks |")
+    print("|---" * 6 + "|")
     status = 0
     for visits in ((2, 200), (2, 6), (3, 3), (2, 2)):
         for uneven in (False, True):
@@ -260,10 +260,10 @@ def power(seed: int) -> int:
             g = 1.0 * (np.random.default_rng([seed, 9]).random(study.trait.people) < 0.2)
             cohort = study.cohort(0.15 * g[study.person] * study.swing)
             scores = fit_null(cohort, ModelOptions(), with_variability=True).scores[VARIABILITY]
-            theirs = log_sd_z(cohort, g)
+            theirs = [guarded_z(scores, g), *log_sd_z(cohort, g)]
             cells = " | ".join(f"{z:.1f}" for z in (burden_z(scores, g), *theirs))
             print(f"| {visits[0]} to {visits[1]} | {('no', 'yes')[uneven]} | {cells} |", flush=True)
-            status |= burden_z(scores, g) < theirs[0]
+            status |= burden_z(scores, g) < theirs[1]
     return int(status)
 
 

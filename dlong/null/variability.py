@@ -13,7 +13,7 @@ from scipy.special import digamma
 
 from dlong.core.errors import InputError
 from dlong.core.kinds import Kind
-from dlong.core.null_model import ABOUT_LINE, CHANGE_RANKS, LOG, OWN_SLOPE, TRAIT, PersonScores
+from dlong.core.null_model import ABOUT_LINE, CHANGE_RANKS, OWN_SLOPE, TRAIT, PersonScores
 from dlong.core.splines import ns
 from dlong.null.adjustments import own_scores
 from dlong.null.course import ALONG, ONES, Course, swept
@@ -61,48 +61,48 @@ class _Swings:
             variances[0],
             dict(zip(course.model.scales, variances[1:], strict=True)),
         )
-        self.W = course.covariates[self.used]
+        self.W = course.model.design.static[self.used]
 
     def vary(self) -> bool:
         return bool(len(self.df)) and all(np.ptp(v) > 0 for v in (self.fitted, *self.on.values()))
 
-    def scores(self, scale: str | None, families: Families | None = None) -> PersonScores | None:
-        """A constant on a scale moves the level and no swing, so only the fitted one adjusts."""
-        estimate, a = _cube_roots(self.on[scale] if scale else self.fitted, self.df)
-        C = self.W if scale else np.column_stack([self.W, self._levels()])
-        return own_scores(
-            estimate, {}, self.used, a, self.W, families, lambda z: even(z, a, self.df, C)
-        )
-
-    def _levels(self) -> np.ndarray:
+    def fitted_scores(self, families: Families | None = None) -> PersonScores | None:
+        """Even out whatever a spread follows: the covariates, the visits and the level."""
         cohort = self.course.model.design.cohort
         mean = normal(cohort.person_means(normal(cohort.y))[self.used])
         level = normal(self.course.own_level[self.used])
         bends = ns(mean, int(np.clip(len(mean) // PEOPLE_PER_DF, 1, MEAN_DF)))
-        return feature_basis(np.c_[bends, level, level**2])
+        C = np.c_[self.course.covariates[self.used], feature_basis(np.c_[bends, level, level**2])]
+        estimate, a = _cube_roots(self.fitted, self.df)
+        return own_scores(
+            estimate, {}, self.used, a, self.W, families, lambda z: even(z, a, self.df, C)
+        )
+
+    def scores_on(self, scale: str) -> PersonScores | None:
+        """Adjust for nothing that a constant on this scale could move.
+
+        That goes for treatment and visits too: they follow high readings, which spread wider.
+        """
+        a = _cube_roots(self.on[scale], self.df)[1]
+        return own_scores(_log_sd(self.on[scale], self.df), {}, self.used, a, self.W, None, normal)
 
 
 def _scores(course: Course, slope: PersonScores, families: Families | None) -> PersonScores | None:
     whole = _Swings(course, [ONES, *course.other_places])
-    if not whole.vary() or (scores := whole.scores(None, families)) is None:
+    if not whole.vary() or (scores := whole.fitted_scores(families)) is None:
         return None
-    about_line, effect = (
-        _Swings(course, [ONES, ALONG, *course.other_places]),
-        np.zeros(len(slope.u)),
-    )
+    about_line = _Swings(course, [ONES, ALONG, *course.other_places])
+    effect = np.zeros(len(scores.u))
     effect[whole.used] = _log_sd(whole.on[TRAIT], whole.df)
-    guards = {OWN_SLOPE: slope, CHANGE_RANKS: whole.scores(TRAIT)}
-    if LOG in whole.on:
-        guards[LOG] = whole.scores(LOG)
+    guards = {CHANGE_RANKS if name == TRAIT else name: whole.scores_on(name) for name in whole.on}
     if about_line.vary():
         effect[about_line.used] = _log_sd(about_line.on[TRAIT], about_line.df)
-        guards |= zip(ABOUT_LINE, map(about_line.scores, (None, TRAIT)), strict=True)
-    estimates = {TRAIT: effect}
-    for name, each in guards.items():
-        if each is not None:
-            # As deviates, they take on the covariance of the tested scores.
-            weight = np.sqrt(each.a * scores.a)
-            estimates[name] = np.divide(each.u, weight, out=np.zeros(len(weight)), where=weight > 0)
+        both = about_line.fitted_scores(), about_line.scores_on(TRAIT)
+        guards |= zip(ABOUT_LINE, both, strict=True)
+    a = np.where(scores.a > 0, scores.a, np.inf)
+    estimates = {TRAIT: effect} | {name: each.u / a for name, each in guards.items() if each}
+    # As deviates, the slopes take on the covariance of the tested scores.
+    estimates[OWN_SLOPE] = slope.u / np.sqrt(a * np.where(slope.a > 0, slope.a, 1))
     return replace(scores, scales={name: scores.times_Q(x) for name, x in estimates.items()})
 
 

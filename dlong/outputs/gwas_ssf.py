@@ -10,6 +10,7 @@ import shutil
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -147,6 +148,7 @@ def write_metadata(table: Path, study: dict[str, Any]) -> None:
     with table.open("rb") as file:
         md5 = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
     entries = study | {"data_file_name": table.name, "data_file_md5sum": md5}
+    entries["date_metadata_last_modified"] = date.today()
     Path(f"{table}{METADATA}").write_text(yaml.safe_dump(entries, sort_keys=False), "utf-8")
 
 
