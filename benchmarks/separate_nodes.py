@@ -47,8 +47,10 @@ MADE_UP_KEYS = {
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "AWS_ENDPOINT_URL": S3_URL,
 }
-# Idle workers would otherwise keep a core busy between them.
-CALM = {
+SETTINGS = {
+    # As in deployments/.
+    "DASK_DISTRIBUTED__SCHEDULER__ACTIVE_MEMORY_MANAGER__START": "False",
+    # Idle workers would otherwise keep a core busy between them.
     "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
     "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",
     "DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "1s",
@@ -241,7 +243,7 @@ def main():
             ours = {name: value for name, value in os.environ.items() if name[:4] != "AWS_"}
             ours |= {"TMPDIR": scratch, "NUMBA_CACHE_DIR": cache_folder() or scratch}
             command = [*UNSHARE, sys.executable, "-m", __spec__.name, *sys.argv[1:]]
-            ours |= MADE_UP_KEYS | CALM | {"DLONG_IN_NAMESPACES": "1"}
+            ours |= MADE_UP_KEYS | SETTINGS | {"DLONG_IN_NAMESPACES": "1"}
             sys.exit(subprocess.run(command, env=ours).returncode)
 
 

@@ -11,5 +11,7 @@ for role in SCHEDULER WORKER CLIENT; do
     export "DASK_DISTRIBUTED__COMM__TLS__${role}__KEY=$dlong_tls/key.pem"
 done
 export DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES='[]' DASK_DISTRIBUTED__WORKER__HTTP__ROUTES='[]'
+# Idle workers keep the null model.
+export DASK_DISTRIBUTED__SCHEDULER__ACTIVE_MEMORY_MANAGER__START=False
 # Dask opens an HTTP port whatever it is told, by default on every interface.
 dask_flags=(--protocol tls --no-dashboard --dashboard-address 127.0.0.1:0)

@@ -155,8 +155,8 @@ def _require_own_folder(folder: Location, record: RunRecord | None, command: str
         earlier = command
     if earlier != command and not {earlier, command} <= SHARE_A_FOLDER:
         raise InputError(
-            f"{folder} holds the output of `dlong {earlier}`, part of which `dlong {command}` "
-            "would replace. Choose another output folder."
+            f"{folder} holds the {'' if record else 'unfinished '}output of `dlong {earlier}`, "
+            f"part of which `dlong {command}` would replace. Choose another output folder."
         )
 
 

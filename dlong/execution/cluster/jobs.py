@@ -54,6 +54,8 @@ def _started(options: ClusterOptions) -> Iterator[tuple[Client, int]]:
     config = read_job_config(options)
     # Other users of a login node can reach its loopback, so the scheduler serves no page there.
     settings = {f"jobqueue.{queue}": config, "distributed.scheduler.http.routes": []}
+    # It would take the null model off each idle worker, which would then fetch it again.
+    settings["distributed.scheduler.active-memory-manager.start"] = False
     with dask.config.set(settings), _private_folder(config["shared-temp-directory"]) as folder:
         arguments = cluster_arguments(config, workers, folder)
         count = math.ceil(workers / arguments["cores"])
