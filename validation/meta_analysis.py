@@ -22,7 +22,6 @@ from scipy.special import chdtrc, xlogy
 
 import dlong
 from dlong.association.binary import POOLED_MAC
-from dlong.association.columns import COMPARATORS
 from dlong.core.cohort import select_visits
 from dlong.core.kinds import LEVEL
 from dlong.core.variant_sets import offsets_of, ranges
@@ -34,6 +33,7 @@ from validation.null_sets import LIMITS, Rates, SetDesign, SetSampler
 
 SHARES, STUDY, BIOBANK = np.array([0, 0.6, 0.9, 1]), 10_000, 100_000
 TESTS = ("lskat", "lbt", "omnibus")
+POOLED_KINDS = ("level", "time", "variability", "by_drug", "by_sex")
 SCREENED, MIN_CELL = 0.005, 20
 QUIET = {"quiet": True, "workers": 1, "top_genes": 0, "report": False}
 # Each way to pool: the scans' options, and the least r for the tests that are held to one.
@@ -161,7 +161,7 @@ def false_positives(folder, name, models, design, n_sets, seed, kinds=(LEVEL,), 
     alleles, sets = SetSampler(design, STUDY, seed).draw(n_sets)
     ranks = np.min([rough_ranks(alleles, sets, models, kind) for kind in kinds], axis=0)
     regions = write_genes(folder, alleles, sets, chosen := np.flatnonzero(ranks < SCREENED), STUDY)
-    for summary in ("genes", "variants"):
+    for summary in ("variants", "genes"):
         found, _ = meta(folder, regions, models, summary=summary, max_maf=0.01, **options)
         for kind in kinds:
             tests = TESTS if kind == LEVEL else TESTS[:2]
@@ -236,7 +236,7 @@ def main():
                 met += false_positives(folder, name, models, SetDesign(), options.sets, seed + 1)
         if options.sets and "relatives" in names:
             models, design = relatives(seed)
-            kinds = [kind for kind in models[0].scores if kind not in COMPARATORS]
+            kinds = [kind for kind in models[0].scores if kind.name in POOLED_KINDS]
             # Each kind brings its own screened sets, and is tested on all.
             given = models, design, options.sets // 4, seed + 1, kinds
             met += false_positives(folder, "relatives", *given, tests="time,variability")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -69,7 +69,8 @@ class PooledGene:
         stated = given * weights if sets.weight_rule == "multiply" else given
         self.weights = np.where(np.isnan(given), weights, stated)
         self._is_known = np.isin(union.key, consortium.known.get(sets.chrom[index], ()))
-        self.scores = cache(self._scores)
+        # A cached method would make a cycle, and keep many genes in memory until a collection.
+        self._scores: dict[Kind, StackedScores] = {}
 
     def _cohorts_masks(self) -> np.ndarray:
         """A variant is in a mask if any cohort put it there."""
@@ -86,7 +87,12 @@ class PooledGene:
         columns = {name.casefold(): column for name, column in zip(names, in_mask.T, strict=True)}
         return np.column_stack([meets(r, lambda c: columns[str(c).casefold()]) for r in rules])
 
-    def _scores(self, kind: Kind) -> StackedScores:
+    def scores(self, kind: Kind) -> StackedScores:
+        if kind not in self._scores:
+            self._scores[kind] = self._read(kind)
+        return self._scores[kind]
+
+    def _read(self, kind: Kind) -> StackedScores:
         blocks = []
         for member, holding in zip(self.members, self.union.holdings, strict=True):
             own = self.union.variant[self.union.member == holding.member]
