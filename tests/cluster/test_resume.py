@@ -1,13 +1,18 @@
 """A stopped scan's batches serve the same inputs, and no others."""
 
 import shutil
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import dlong
 from dlong.api import gene_tests as scanning
+from dlong.core.account import Count, Message
+from dlong.execution.checkpoints import Checkpoints
+from dlong.files.storage import Location
 from tests.cluster.conftest import resumed_batches
 
 
@@ -46,3 +51,20 @@ def test_batches_are_reused_unless_an_input_changed(study, tmp_path, monkeypatch
     change(copy.folder)
     copy.scan(tmp_path / "out", workers=1)
     assert resumed_batches(tmp_path / "out") == (study.n_batches if change is nothing else 0)
+
+
+@dataclass
+class Foreign:
+    value: int
+
+
+def test_values_come_back_with_their_types_but_only_dlongs_own_records(tmp_path):
+    R, note = sparse.csc_array(np.tri(3, 2)), Message("{n} left", n=Count.visits(3))
+    Checkpoints(Location.of(tmp_path), "f").save("ours", {(1, "a"): [R, note, np.float32(0.1)]})
+    Checkpoints(Location.of(tmp_path), "f").save("theirs", Foreign(1))
+
+    saved = Checkpoints(Location.of(tmp_path), "f")
+    matrix, message, number = saved.load("ours")[1, "a"]
+    assert (matrix.toarray() == np.tri(3, 2)).all() and message.values["n"].unit == "visits"
+    assert type(number) is np.float32 and number == np.float32(0.1)
+    assert saved.load("theirs") is None and saved.about(1).load("ours") is None

@@ -52,10 +52,13 @@ def _started(options: ClusterOptions) -> Iterator[tuple[Client, int]]:
     queue, workers = str(options.cluster), options.workers or DEFAULT_WORKERS
     cluster_class = _cluster_class(queue)
     config = read_job_config(options)
-    # Other users of a login node can reach its loopback, so the scheduler serves no page there.
-    settings = {f"jobqueue.{queue}": config, "distributed.scheduler.http.routes": []}
-    # It would take the null model off each idle worker, which would then fetch it again.
-    settings["distributed.scheduler.active-memory-manager.start"] = False
+    settings = {
+        f"jobqueue.{queue}": config,
+        # Other users of a login node can reach its loopback, so the scheduler serves no page there.
+        "distributed.scheduler.http.routes": [],
+        # It would take the null model off each idle worker, which would then fetch it again.
+        "distributed.scheduler.active-memory-manager.start": False,
+    }
     with dask.config.set(settings), _private_folder(config["shared-temp-directory"]) as folder:
         arguments = cluster_arguments(config, workers, folder)
         count = math.ceil(workers / arguments["cores"])
