@@ -40,13 +40,6 @@ def relatives_of(people: PersonScores) -> tuple[np.ndarray, np.ndarray, np.ndarr
     return _UNRELATED if pairs is None else (pairs.offsets, pairs.person, pairs.value)
 
 
-def times_A(people: PersonScores, x: np.ndarray) -> np.ndarray:
-    """As `PersonScores.times_A`, but compiled."""
-    if people.related is None:
-        return people.a * x
-    return _times_A(x[:, None], people.a, *relatives_of(people))[:, 0]
-
-
 class Gram:
     """G'AG, in pieces small enough for a region whose whole matrix would not fit in memory.
 

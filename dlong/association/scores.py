@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from dlong.association import imputed_pairs, triangles
-from dlong.association.gram import BLOCK_CELLS, COMMON_SHARE, Gram, times_A
+from dlong.association.gram import BLOCK_CELLS, COMMON_SHARE, Gram
 from dlong.association.perturbation import perturbed_mixture
 from dlong.association.spectrum import exact_mixture, lanczos_mixture
 from dlong.association.tail import Mixture
@@ -136,7 +136,7 @@ class RegionScores:
         if (key := weights.tobytes()) not in self._burdens:
             if self.is_large or self._is_gappy:
                 burden, explained = self.by_person(weights), weights @ self.C
-                variance = float(burden @ times_A(self.people, burden) - explained @ explained)
+                variance = float(burden @ self.people.times_A(burden) - explained @ explained)
             else:
                 variance = triangles.quadratic_form(self._triangle(nearly=False), weights)
             is_left = variance > COLLINEAR * (weights**2 @ self.unadjusted)
@@ -151,7 +151,7 @@ class RegionScores:
         return source.times(among_source, len(self.people.u))
 
     def _times_gram(self, x: np.ndarray) -> np.ndarray:
-        return self.alleles.transposed_times(times_A(self.people, self.by_person(x)))
+        return self.alleles.transposed_times(self.people.times_A(self.by_person(x)))
 
     def squared_norm(self, weights: np.ndarray) -> float:
         """Return the squared Frobenius norm of ``diag(w) V diag(w)``."""

@@ -9,6 +9,7 @@ from dlong.core.chromosomes import ANY_OTHER, ELSEWHERE, is_autosome
 from dlong.core.cohort import Cohort
 from dlong.core.errors import InputError
 from dlong.core.heredity import Adjustment
+from dlong.core.jit import vector_kernel
 from dlong.core.kinds import LEVEL, Kind
 from dlong.core.kinship import Kinship
 
@@ -35,6 +36,17 @@ class RelatedPairs:
     offsets: np.ndarray
     person: np.ndarray
     value: np.ndarray
+
+
+@vector_kernel
+def _times(offsets: np.ndarray, person: np.ndarray, value: np.ndarray, x: np.ndarray) -> np.ndarray:
+    product = np.empty(len(x))
+    for row in range(len(x)):
+        total = 0.0
+        for entry in range(offsets[row], offsets[row + 1]):
+            total += value[entry] * x[person[entry]]
+        product[row] = total
+    return product
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,8 +198,7 @@ class PersonScores:
         """Multiply a vector over people by A."""
         product = self.a * x
         if (pairs := self.related) is not None:
-            row = np.repeat(np.arange(len(x)), np.diff(pairs.offsets))
-            product += np.bincount(row, pairs.value * x[pairs.person], len(x))
+            product += _times(pairs.offsets, pairs.person, pairs.value, np.array(x, float))
         return product
 
     def times_Q(self, x: np.ndarray) -> np.ndarray:

@@ -12,6 +12,8 @@ Loss = Callable[[np.ndarray], float]
 STEP = 1e-4
 # A full Newton step this short leaves an error of about its square.
 LAST_STEP = 5e-4
+# After a full step this short, whose gain was foreseen this well, the curvature can serve again.
+SHORT_STEP, FORESEEN = 0.02, 0.02
 MAX_ITERATIONS = 150
 LARGEST_RADIUS = 2.0
 
@@ -30,6 +32,7 @@ def minimise(
     *,
     rounding: float,
     tolerance: float = 0.0,
+    is_costly: bool = False,
 ) -> Minimum:
     """Descend from x to a local minimum, leaving saddle points by their negative curvature.
 
@@ -42,13 +45,20 @@ def minimise(
         The rounding error of the loss.
     tolerance
         A gain that is not worth another step.
+    is_costly
+        Whether to save evaluations near the minimum, which leaves errors of about 1e-5 in x.
     """
-    value, radius = loss(x), 1.0
+    value, radius, earlier = loss(x), 1.0, None
     for _ in range(MAX_ITERATIONS):
-        if not len(axes := directions(x)):
+        if earlier:
+            axes, hessian = earlier
+            up = np.array([loss(x + STEP * axis) for axis in axes]) - value
+            gradient = up / STEP - np.diagonal(hessian) * STEP / 2
+        elif len(axes := directions(x)):
+            gradient, hessian = _derivatives(loss, x, value, axes)
+        else:
             return Minimum(x, value)
-        gradient, hessian = _derivatives(loss, x, value, axes)
-        if not np.isfinite(hessian).all():
+        if not (np.isfinite(hessian).all() and np.isfinite(gradient).all()):
             break
         curvature, vectors = np.linalg.eigh(hessian)
         slope = gradient @ vectors
@@ -70,6 +80,10 @@ def minimise(
             if gain > 0:
                 x, value = trial, reached
                 break
+            if earlier:
+                break
+        is_close = np.abs(newton).max() < SHORT_STEP and abs(gain / expected - 1) < FORESEEN
+        earlier = (axes, hessian) if is_costly and is_close else None
     return Minimum(x, value, converged=False)
 
 

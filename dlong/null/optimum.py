@@ -96,6 +96,10 @@ def lacks_within_variance(x: np.ndarray) -> bool:
     return bool(np.abs(np.sinh(x[:NOISE])).max() > 0.999 * LARGEST_SD)
 
 
+def _is_large(likelihood: Likelihood) -> bool:
+    return len(likelihood.y) > 5 * PILOT_VISITS
+
+
 def _negligible(likelihood: Likelihood) -> float:
     return 1e-9 + 100 * rounding(likelihood)
 
@@ -174,7 +178,7 @@ def _weak_serial_starts(
 
     At each rate, a parabola in the serial share of W goes through 0 and two trial shares.
     """
-    if len(likelihood.y) > 5 * PILOT_VISITS and structure.noise:
+    if _is_large(likelihood) and structure.noise:
         # Following the pilot's chance modes on all the data would take most of the fit's time.
         modes = [x for x in modes if likelihood.loss(x) < plain.loss]
     if not (structure.noise and structure.decay):
@@ -249,6 +253,7 @@ def descend(
         rounding=rounding(likelihood),
         # The step after a gain this small leaves errors of about 1e-8 in the variances.
         tolerance=max(tolerance, 1e-11 * len(likelihood.y)),
+        is_costly=_is_large(likelihood),
     )
     if structure.intercept and (structure.genetic or (structure.serial and structure.decay)):
         chart = _Pooled(likelihood)
