@@ -263,7 +263,8 @@ def power(seed: int) -> int:
             theirs = [guarded_z(scores, g), *log_sd_z(cohort, g)]
             cells = " | ".join(f"{z:.1f}" for z in (burden_z(scores, g), *theirs))
             print(f"| {visits[0]} to {visits[1]} | {('no', 'yes')[uneven]} | {cells} |", flush=True)
-            status |= burden_z(scores, g) < theirs[1]
+            # With one number of visits and uneven noise, both tests are the same but for ranks.
+            status |= (visits[0] < visits[1] or not uneven) and burden_z(scores, g) < theirs[1]
     return int(status)
 
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import digamma
 
+from dlong.core.cohort import Cohort
 from dlong.core.errors import InputError
 from dlong.core.kinds import Kind
 from dlong.core.null_model import ABOUT_LINE, CHANGE_RANKS, OWN_SLOPE, TRAIT, PersonScores
@@ -34,6 +35,7 @@ VARIABILITY = Kind(
 MEAN_DF, PEOPLE_PER_DF = 6, 50
 # Rounded values can lie on a line exactly. No variance is below this share of a large one.
 LEAST_VARIANCE = 1e-5
+LONG_RECORD, MOST_KURTOSIS = 10, 4.0
 
 
 def variability_scores(
@@ -83,8 +85,14 @@ class _Swings:
 
         That goes for treatment and visits too: they follow high readings, which spread wider.
         """
-        a = _cube_roots(self.on[scale], self.df)[1]
-        return own_scores(_log_sd(self.on[scale], self.df), {}, self.used, a, self.W, None, normal)
+        model, df = self.course.model, self.df
+        # Under heavy tails a short record's SD is too small, as if it had fewer degrees of freedom.
+        kurtosis = _excess_kurtosis(model.design.cohort, model.scales[scale].residual())
+        estimate = _log_sd(self.on[scale], df / (1 + kurtosis / 2 * df / (df + 1)))
+        # Long records belong to low values where high ones end them, so they should not dominate.
+        # But the guard has the fitted scale's covariance, and its weights must stay near those.
+        a = np.sqrt(_cube_roots(self.on[scale], df)[1] * _cube_roots(self.fitted, df)[1])
+        return own_scores(estimate, {}, self.used, a, self.W, None, normal)
 
 
 def _scores(course: Course, slope: PersonScores, families: Families | None) -> PersonScores | None:
@@ -103,7 +111,19 @@ def _scores(course: Course, slope: PersonScores, families: Families | None) -> P
     estimates = {TRAIT: effect} | {name: each.u / a for name, each in guards.items() if each}
     # As deviates, the slopes take on the covariance of the tested scores.
     estimates[OWN_SLOPE] = slope.u / np.sqrt(a * np.where(slope.a > 0, slope.a, 1))
-    return replace(scores, scales={name: scores.times_Q(x) for name, x in estimates.items()})
+    scales = {name: scores.times_Q(x) for name, x in estimates.items() if x.any()}
+    return replace(scores, scales=scales)
+
+
+def _excess_kurtosis(cohort: Cohort, residual: np.ndarray) -> float:
+    """Estimate it within long records. These show about half of a skewed trait's."""
+    squares = (residual - cohort.person_means(residual)[cohort.person]) ** 2
+    second, fourth = cohort.person_means(squares), cohort.person_means(squares**2)
+    if not (is_long := (cohort.visits >= LONG_RECORD) & (second > 0)).any():
+        return 0.0
+    n, excess = cohort.visits[is_long], fourth[is_long] / second[is_long] ** 2 - 3
+    unbiased = ((n + 1) * excess + 6) * (n - 1) / ((n - 2) * (n - 3))
+    return float(np.clip(2 * unbiased.mean(), 0, MOST_KURTOSIS))
 
 
 def _cube_roots(variance: np.ndarray, df: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
