@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dlong.association.lookup_sums import STRIPE, lookup_sums
+from dlong.association.lookup_sums import DOSE_OF_CODE, STRIPE, lookup_sums
 from dlong.core.jit import kernel, vector_kernel
 from dlong.core.minor_alleles import MinorAlleles
 from dlong.core.null_model import RelatedPairs
@@ -25,7 +25,7 @@ class CodedDoses:
 
     def __init__(self, calls: np.ndarray, frequency: np.ndarray) -> None:
         self._calls, self.minor_is_ref = calls, frequency > 0.5
-        self._dose_of_code = np.float32([[2, 0, 1, 0], [0, 0, 1, 2]])[1 * self.minor_is_ref]
+        self._dose_of_code = DOSE_OF_CODE[1 * self.minor_is_ref].astype(np.float32)
         self._dose_of_code[:, 1] = 2 * np.minimum(frequency, 1 - frequency)
 
     def __len__(self) -> int:

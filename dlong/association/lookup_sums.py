@@ -14,11 +14,11 @@ STRIPE, GROUP = 256, 8
 PATTERNS, HAS_MISSING, MISSING_CODE = 81, 128, 1
 
 _CODES = (np.arange(256)[:, None] >> [0, 2, 4, 6]) & 3
-# Each byte's pattern, where the minor allele is ALT and where it is REF.
-_PATTERN_OF = np.uint8(
-    np.array([[2, 0, 1, 0], [0, 0, 1, 2]])[:, _CODES] @ [1, 3, 9, 27]
-    + HAS_MISSING * (_CODES == MISSING_CODE).any(axis=1)
-)
+# Each code's dose and each byte's pattern, where the minor allele is ALT and where it is REF.
+DOSE_OF_CODE = np.array([[2, 0, 1, 0], [0, 0, 1, 2]])
+_PATTERN_OF = (
+    DOSE_OF_CODE[:, _CODES] @ [1, 3, 9, 27] + HAS_MISSING * (_CODES == MISSING_CODE).any(axis=1)
+).astype(np.uint8)
 
 
 def lookup_sums(
