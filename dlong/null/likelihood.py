@@ -102,7 +102,9 @@ class Likelihood:
         V = self._arranged([*design.varying.T, residual / self.y_scale])
         # Finite differences return to the same few rates and noises.
         self._filtered = lru_cache(6)(partial(self.timeline.filtered, V, self.n_effects))
-        self._related, self.relatives = families.without_singles if families else (NOBODY, None)
+        self._related, self.relatives = NOBODY, families
+        if families:
+            self._related, self.relatives = families.without_singles
         self._alone = np.delete(np.arange(cohort.n_people), self._related)
         self._own_kinship = families.diagonal[self._alone] if families else 0.0
 

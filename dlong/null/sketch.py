@@ -199,7 +199,8 @@ def _lanczos(
 
     Return the vectors, (steps, people, columns), and the matrices, (columns, steps, steps).
     """
-    vectors, diagonals, links = [], [], []
+    vectors: list[np.ndarray] = []
+    diagonals, links = [], []
     rest, earlier, link = columns, np.zeros(1), np.linalg.norm(columns, axis=0)
     pivot, residual = np.full(len(link), np.inf), np.ones(len(link))
     while len(vectors) < KRYLOV_STEPS or (residual.max() > SOLVED and len(vectors) < MOST_STEPS):

@@ -12,8 +12,10 @@ from benchmarks import large_families
 from dlong.core.errors import InputError
 from dlong.core.kinship import Kinship
 from dlong.null import families as families_module
+from dlong.null import family_blocks
 from dlong.null.adjustments import related_scores
-from dlong.null.families import LARGEST_FAMILY, SMALL_FAMILY, Families
+from dlong.null.families import Families
+from dlong.null.family_blocks import LARGEST_FAMILY, SMALL_FAMILY
 from dlong.null.regression import orthonormal_columns
 from tests.dense_method import Dense
 from tests.null.cohorts import (
@@ -144,10 +146,8 @@ def test_sketches_of_large_families_lead_to_the_exact_fit(shape, trait, heritabl
     cohort = large_families.traits(heritable * genetic, np.random.default_rng(6))[trait]
     cohort = replace(cohort, X=cohort.X[:, :4], terms=cohort.terms[:4])
     options = {"family": "binomial" if trait == "binary" else "gaussian", "covariance": "intercept"}
-    factorise, sizes = families_module.factorise, []
-    monkeypatch.setattr(
-        families_module, "factorise", lambda H: (sizes.append(len(H)), factorise(H))
-    )
+    factorise, sizes = family_blocks.factorise, []
+    monkeypatch.setattr(family_blocks, "factorise", lambda H: (sizes.append(len(H)), factorise(H)))
     sketched = fit(cohort, kinship, **options)
     assert sum(size > families_module.LARGE_FAMILY for size in sizes) <= 14
     monkeypatch.setattr(families_module, "LARGE_FAMILY", LARGEST_FAMILY)
