@@ -37,7 +37,7 @@ def releasable(
         split, louder, origin = _split(cell, len(patterns), loudness, variants, own)
         finer = [(*patterns[number // 2], number % 2) for number in origin.tolist()]
         arguments = split, len(finer), louder, *given, people.a, sides, min_cell
-        is_safe = (is_large := _are_large(*arguments, 0.0))[1:].all()
+        is_safe = bool((is_large := _are_large(*arguments, 0.0))[1:].all())
         if not is_safe and is_large.any():
             # The large cells must now also drown the small ones' carriers.
             is_large = _are_large(*arguments, louder[(split > 0) & ~is_large[split]].max())
