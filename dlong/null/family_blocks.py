@@ -12,7 +12,7 @@ from dlong.core.jit import kernel, vector_kernel
 from dlong.core.kinship import Kinship
 from dlong.null.cholesky import factorise, invert_from_factor
 
-# A family is a dense block: this size needs about 4 GB.
+# A family is a dense block: this size needs up to 11 GB.
 LARGEST_FAMILY = 10_000
 # Above this size LAPACK beats a plain loop.
 SMALL_FAMILY = 64
