@@ -30,7 +30,16 @@ from dlong.genotypes.fileset import (
     variant_table,
 )
 from dlong.genotypes.packed import PackedCalls, pack_counts
-from dlong.genotypes.pgen_records import FIXED_HEADER_BYTES, START, STOP, TYPE, PgenRecords, damaged
+from dlong.genotypes.pgen_records import (
+    FIXED_HEADER_BYTES,
+    LIKE,
+    LIKE_SWAPPED,
+    START,
+    STOP,
+    TYPE,
+    PgenRecords,
+    damaged,
+)
 from dlong.genotypes.plink1 import MAGIC, read_bim, read_fam
 
 PSAM_COLUMNS = {"FID": "fid", "IID": "iid", "PAT": "father", "MAT": "mother", "SEX": "sex"}
@@ -38,7 +47,7 @@ PVAR_COLUMNS = {"CHROM": "contig", "POS": "position", "ID": "id", "REF": "ref", 
 # From the pgen specification: storage modes, and the bits of a record's type.
 BED_MODE, FIXED_DOSAGE_MODES = 0x01, (0x03, 0x04)
 FIXED_MODES = (BED_MODE, 0x02, *FIXED_DOSAGE_MODES)
-DOSAGE_BITS, EVERY_DOSAGE, SHORT_UNPACKED_BYTES = 0x60, 0x40, 8
+PHASED, DOSAGE_BITS, EVERY_DOSAGE, SHORT_UNPACKED_BYTES = 0x10, 0x60, 0x40, 8
 
 
 def open_pgen(pgen: Location, hard_calls: bool) -> Fileset:
@@ -116,6 +125,8 @@ def _survey(records: PgenRecords, content: np.ndarray) -> bool:
         # so short that the writer left it unpacked, or it holds everyone's dosage.
         telling = lengths > np.where(types, 1, SHORT_UNPACKED_BYTES)
         telling &= types & DOSAGE_BITS != EVERY_DOSAGE
+        # Or it repeats an earlier record's calls, and every heterozygote's phase is 0|1.
+        telling &= ~np.isin(types, (PHASED | LIKE, PHASED | LIKE_SWAPPED))
         last_telling = table[telling, START][-1] if telling.any() else last_telling
     # The zeros may reach back into the header, which then lists empty unpacked records.
     if types[-1] == lengths[-1] == 0 or (last_telling and not content[last_telling:].any()):

@@ -12,6 +12,7 @@ from dlong.core.errors import InputError
 from dlong.files.storage import Location
 from dlong.genotypes.calls import HalfCalls
 from dlong.genotypes.fileset import Alleles
+from dlong.genotypes.pgen import open_pgen
 from dlong.genotypes.pgen_records import START, STOP, TYPE, PgenRecords
 
 
@@ -97,3 +98,16 @@ def test_a_changed_byte_gives_an_error_or_possible_calls(tmp_path):
             assert found.min() >= -1
             assert (found.max(axis=(1, 2)) <= n_alts).all()
     assert n_refused > len(places) / 2
+
+
+def test_phased_variants_on_one_haplotype_may_end_a_file(tmp_path):
+    """The second differs from the first in nobody, and no phase is swapped: its bytes are zeros."""
+    sites = np.zeros((2, 400, 2), np.int32)
+    sites[:, 5:12, 1] = 1
+    path = tmp_path / "a.pgen"
+    with pgenlib.PgenWriter(os.fsencode(path), 400, 2, False, hardcall_phase_present=True) as out:
+        out.append_alleles_batch(sites.reshape(2, -1), all_phased=True)
+    assert path.read_bytes().endswith(bytes(2))
+    path.with_suffix(".psam").write_text("\n".join(["#IID", *map(str, range(400))]))
+    path.with_suffix(".pvar").write_text("#CHROM POS ID REF ALT\n1 1 a A C\n1 2 b A C\n")
+    assert_array_equal(read(open_pgen(Location(str(path)), False).calls, np.arange(2)), sites)
