@@ -7,14 +7,15 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from dlong.association.triangles import mirror
-from dlong.core.jit import kernel, vector_kernel
+from dlong.core.jit import AHEAD, kernel, prefetch, vector_kernel
 from dlong.core.minor_alleles import MinorAlleles
 from dlong.core.null_model import PersonScores
 
 # A variant with entries for more than this share of people is multiplied densely.
 COMMON_SHARE = 1 / 12
 BLOCK_CELLS = 2**23
-_UNRELATED = np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0)
+_NOBODY = np.zeros(0, np.int32)
+_UNRELATED = np.zeros(0, np.int64), _NOBODY, np.zeros(0)
 
 
 class ByPerson(NamedTuple):
@@ -31,7 +32,7 @@ class ByPerson(NamedTuple):
     busy: np.ndarray
 
 
-_known: WeakKeyDictionary[MinorAlleles, dict[bool, ByPerson]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[MinorAlleles, dict[object, ByPerson]] = WeakKeyDictionary()
 
 
 def relatives_of(people: PersonScores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -93,15 +94,15 @@ class Gram:
 
     def _add_rare(self, rows: np.ndarray, start: int) -> None:
         """Add to the rows from `start` on. With `nearly`, those must be all the rows."""
-        alleles, people = self.alleles, self.people
-        columns = *self._columns, alleles.called, self.nearly, self.is_common
-        known = _known.setdefault(alleles, {})
-        if self.nearly not in known:
-            known[self.nearly] = ByPerson(*_by_person(*columns, len(people.u)))
-        lists = known[self.nearly]
-        _add_own(rows, start, *lists, people.a)
-        if people.related is not None:
-            _add_relatives(rows, start, *columns, *lists[:4], *relatives_of(people))
+        alleles, a, pairs = self.alleles, self.people.a, self.people.related
+        related = (_NOBODY, _NOBODY) if pairs is None else (pairs.row, pairs.person)
+        known, key = _known.setdefault(alleles, {}), self.nearly and (pairs or True)
+        if key not in known:
+            columns = *self._columns, alleles.called, self.nearly, self.is_common
+            known[key] = ByPerson(*_by_person(*columns, *related, len(a)))
+        _add_own(rows, start, *known[key], a)
+        if pairs is not None:
+            _add_relatives(rows, start, *known[key][:4], *related, pairs.value)
 
     def common_columns(self) -> np.ndarray:
         """Return the columns of the common variants, shape (variants, common)."""
@@ -135,14 +136,21 @@ def _by_person(
     called: np.ndarray,
     nearly: bool,
     skip: np.ndarray,
+    one: np.ndarray,
+    other: np.ndarray,
     n_people: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """With `nearly`, imputed doses come last, and only for people who have a called one."""
+    """With `nearly`, imputed doses come last, and only for carriers and their relatives."""
     n_whole, starts = np.zeros(n_people, np.int32), np.zeros(n_people + 2, np.int32)
     entry, column = np.empty(len(person) + 1, np.uint32), np.empty(len(person) + 1, np.int32)
-    at = np.uint64(0)
+    at, meets_one = np.uint64(0), np.zeros(n_people, np.bool_)
     for is_whole in (True, False):
         first = at
+        if nearly and not is_whole:
+            for e in entry[:at]:
+                meets_one[person[e]] = True
+            for pair in range(len(one)):
+                meets_one[np.uint32(one[pair])] |= n_whole[np.uint32(other[pair])] > 0
         for j in range(len(skip) if is_whole or nearly else 0):
             # Choosing takes no branch, which would be mispredicted.
             for e in range(np.uint64(offsets[j]), np.uint64(offsets[j if skip[j] else j + 1])):
@@ -150,7 +158,7 @@ def _by_person(
                 if is_whole:
                     at += np.uint64(called[e] | (not nearly))
                 else:
-                    at += np.uint64((not called[e]) & (n_whole[np.uint32(person[e])] > 0))
+                    at += np.uint64((not called[e]) & meets_one[np.uint32(person[e])])
         counts = n_whole if is_whole else starts[2:]
         for e in entry[first:at]:
             counts[np.uint32(person[e])] += 1
@@ -193,41 +201,30 @@ def _add_own(
 def _add_relatives(
     rows: np.ndarray,
     start: int,
-    offsets: np.ndarray,
-    person: np.ndarray,
-    dose: np.ndarray,
-    called: np.ndarray,
-    nearly: bool,
-    skip: np.ndarray,
     starts: np.ndarray,
     n_whole: np.ndarray,
     variant: np.ndarray,
     value: np.ndarray,
-    pair_offsets: np.ndarray,
-    relative: np.ndarray,
+    one: np.ndarray,
+    other: np.ndarray,
     pair_value: np.ndarray,
 ) -> None:
-    # Running totals over the pairs say, without a branch, whose relatives have listed entries.
-    listed = np.zeros(len(relative) + 1, np.int32)
-    for pair in range(len(relative)):
-        listed[pair + 1] = listed[pair] + (n_whole[np.uint32(relative[pair])] > 0)
-    meeting = np.empty(len(starts), np.int64)
-    for j in range(start, start + len(rows)):
-        n_meeting = np.uint64(0)
-        for e in range(np.uint64(offsets[j]), np.uint64(offsets[j if skip[j] else j + 1])):
-            i, meeting[n_meeting] = np.uint32(person[e]), e
-            first, stop = np.uint64(pair_offsets[i]), np.uint64(pair_offsets[i + 1])
-            n_meeting += np.uint64(listed[stop] > listed[first])
-        for e in meeting[:n_meeting]:
-            meets_later = nearly and not called[e]
-            for pair in range(pair_offsets[person[e]], pair_offsets[person[e] + 1]):
-                other = relative[pair]
-                for slot in range(starts[other], starts[other] + n_whole[other]):
-                    product, k = pair_value[pair] * dose[e] * value[slot], variant[slot]
-                    if k < j:
-                        rows[j - start, k] += product
-                    elif k > j and meets_later:
-                        rows[k, j] += product
+    meeting, n_meeting = np.empty(len(one) + 1, np.uint32), np.uint64(0)
+    for pair in range(len(one)):
+        i, meeting[n_meeting] = np.uint32(one[pair]), pair
+        n_meeting += np.uint64((starts[i + 1] > starts[i]) & (n_whole[np.uint32(other[pair])] > 0))
+    for place in range(np.int64(n_meeting)):
+        prefetch(starts, other[meeting[min(place + AHEAD, np.int64(n_meeting) - 1)]])
+        prefetch(variant, starts[other[meeting[min(place + AHEAD // 2, np.int64(n_meeting) - 1)]]])
+        i, relative = one[meeting[place]], other[meeting[place]]
+        for own in range(starts[i], starts[i + 1]):
+            j, meets_later = variant[own], own >= starts[i] + n_whole[i]
+            if start <= j < start + len(rows):
+                for slot in range(starts[relative], starts[relative] + n_whole[relative]):
+                    k = variant[slot]
+                    if k < j or (k > j and meets_later):
+                        product = pair_value[meeting[place]] * value[own] * value[slot]
+                        rows[max(j, k) - start, min(j, k)] += product
 
 
 @kernel
@@ -260,20 +257,27 @@ def _between_relatives(
     relative: np.ndarray,
     pair_value: np.ndarray,
 ) -> np.ndarray:
-    totals, column = np.zeros(len(offsets) - 1), np.zeros(len(pair_offsets) - 1)
-    related = np.empty(len(pair_offsets), np.int64)
+    totals, column = np.zeros(len(offsets) - 1), np.empty(len(pair_offsets) - 1)
+    # One bit a person stays in the processor's cache, and is nearly always clear.
+    has_entry = np.zeros(len(pair_offsets) // 8 + 1, np.uint8)
+    related = np.empty(len(pair_offsets), np.uint32)
     for j in range(len(totals)):
-        n_related = np.uint64(0)
-        for e in range(np.uint64(offsets[j]), np.uint64(offsets[j + 1])):
-            i, related[n_related] = np.uint32(person[e]), e
-            n_related += np.uint64(pair_offsets[i + 1] > pair_offsets[i])
+        n_related = 0
+        for e in range(offsets[j], offsets[j + 1]):
+            prefetch(pair_offsets, person[np.uint64(min(e + 2 * AHEAD, len(person) - 1))])
+            i, related[np.uint64(n_related)] = np.uint32(person[np.uint64(e)]), e
+            prefetch(relative, pair_offsets[i])
+            n_related += pair_offsets[i + 1] > pair_offsets[i]
         for e in related[:n_related]:
-            i = person[e]
-            for pair in range(pair_offsets[i], pair_offsets[i + 1]):
-                totals[j] += 2 * dose[e] * pair_value[pair] * column[relative[pair]]
+            i = np.uint32(person[e])
+            for pair in range(np.uint64(pair_offsets[i]), np.uint64(pair_offsets[i + 1])):
+                other = np.uint32(relative[pair])
+                if has_entry[other >> 3] >> (other & 7) & 1:
+                    totals[j] += 2 * dose[e] * pair_value[pair] * column[other]
             column[i] = dose[e]
+            has_entry[i >> 3] |= 1 << (i & 7)
         for e in related[:n_related]:
-            column[person[e]] = 0
+            has_entry[np.uint32(person[e]) >> 3] = 0
     return totals
 
 

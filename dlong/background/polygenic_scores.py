@@ -34,7 +34,7 @@ HELD_OUT_SHARE, MOST_HELD_OUT, HELD_OUT_WEIGHT, PREDICTIVE_Z = 0.15, 5000, 1e-4,
 SETTLING_SWEEPS, CALIBRATING_Z, SLOPE_POWER = 2, 6.0, 2.0
 # The start: variants with a large effect, the variance that all explain, and the large ones' part.
 LARGE_SHARE, EXPLAINED, LARGE_PART = 0.03, 0.25, 0.8
-SECONDS_A_CALL = 2e-10
+SECONDS_A_CALL = 4e-10
 # Targets share each pass over the calls, up to this many people's scores in all.
 SCORES_AT_ONCE = 2_000_000
 

@@ -37,6 +37,10 @@ class RelatedPairs:
     person: np.ndarray
     value: np.ndarray
 
+    @cached_property
+    def row(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.offsets) - 1, dtype=np.int32), np.diff(self.offsets))
+
 
 @vector_kernel
 def _times(offsets: np.ndarray, person: np.ndarray, value: np.ndarray, x: np.ndarray) -> np.ndarray:

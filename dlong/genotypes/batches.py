@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dlong.association.scores import DENSE_LIMIT
+from dlong.association.scores import DENSE_LIMIT, FORMED_LIMIT
 from dlong.association.spectrum import LANCZOS_STEPS
 from dlong.core.variant_sets import VariantSets
 from dlong.genotypes.catalog import Genotypes
@@ -17,7 +17,7 @@ BATCHES_A_SLOT, FEWEST_BATCHES_A_SLOT = 32, 3
 # What a task costs the scheduler and the driver, which take one at a time.
 SECONDS_A_TASK = 2e-3
 # Seconds of one core, measured on the hardware of docs/reference/performance.md.
-SECONDS_A_SET = 6e-4
+SECONDS_A_SET = 1.5e-3
 SECONDS_AN_ENTRY = 4e-8
 SECONDS_AN_INDEX_ENTRY = 5e-9
 SECONDS_A_DENSE_CALL = 2e-9
@@ -105,9 +105,12 @@ def set_entries(sets: VariantSets, genotypes: Genotypes) -> np.ndarray:
 def set_seconds(sets: VariantSets, genotypes: Genotypes, kernels: float = 1) -> np.ndarray:
     """Estimate each set's cost, with this many kernel tests of its full size."""
     sizes, entries = sets.sizes.astype(float), set_entries(sets, genotypes)
-    exact = 5e-11 * sizes**3 + 2e-8 * sizes**2
+    # In small cohorts variants are correlated by chance, and the whole matrix is reduced.
+    is_small = len(genotypes.samples) < 20_000
+    exact = is_small * 5e-11 * sizes**3 + 1.5e-8 * sizes**2
     approximate = 3e-9 * LANCZOS_STEPS * entries + 3e-9 * sizes**2
-    testing = SECONDS_A_SET + np.where(sizes > DENSE_LIMIT, approximate, exact)
+    is_large = sizes > (DENSE_LIMIT if is_small else FORMED_LIMIT)
+    testing = SECONDS_A_SET + np.where(is_large, approximate, exact)
     reading = _sums_by_set(reading_seconds(genotypes), sets)
     return reading + max(kernels, 1) * SECONDS_AN_ENTRY * entries + kernels * testing
 

@@ -148,7 +148,7 @@ def test_spaces_keep_empty_cells_in_place(save):
         (CLEAN.replace("2.25", "<5"), "line 3, column 'y': '<5'"),
         ("IID\ty\tsite\na\t987\tb\nb\t1,234\tb\n", "line 3.*decimal mark or a thousands"),
         ("IID;y;site\na;987;b\nb;1.234;b\n", "line 3.*decimal mark or a thousands"),
-        (gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
         (b"PAR1 and no more", "damaged or incomplete Parquet"),
         (b"PK\x03\x04 and no more", "not a workbook"),
         (bytes(range(256)) * 9, "no column|not text"),
