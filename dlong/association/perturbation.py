@@ -27,7 +27,9 @@ NARROWEST_GAP = 1e-10
 N_PROBES = 4
 
 
-def perturbed_mixture(V: np.ndarray, w: np.ndarray, q: float) -> Mixture | None:
+def perturbed_mixture(
+    V: np.ndarray, w: np.ndarray, q: float, tolerance: float = TOLERANCE
+) -> Mixture | None:
     """Return the null distribution of ``sum (w S)^2``, or None unless it is accurate at q.
 
     V is the lower triangle of the covariance of S.
@@ -39,12 +41,12 @@ def perturbed_mixture(V: np.ndarray, w: np.ndarray, q: float) -> Mixture | None:
     order, n_leading = np.argsort(-x * off_diagonal_sums(V, x, True)), 10 + len(d) // 16
     while n_leading <= MOST_LEADING * len(d):
         mixture, error = _stand_in(V, w, order[:n_leading], q)
-        if error < TOLERANCE:
+        if error < tolerance:
             return mixture
         if not np.isfinite(error):
             break
         # At best, the error falls with the fourth power of their number.
-        n_leading = int(n_leading * max((error / TOLERANCE) ** 0.25, 1.6))
+        n_leading = int(n_leading * max((error / tolerance) ** 0.25, 1.6))
     return None
 
 

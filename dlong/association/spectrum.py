@@ -49,18 +49,14 @@ def lanczos_mixture(
     """
     steps = min(most_steps or LANCZOS_STEPS, size)
     basis, diagonal, off_diagonal = np.empty((steps, size)), np.zeros(steps), np.zeros(steps)
-    rng = np.random.default_rng(0)
-    vector = np.ones(size)
+    rng, least = np.random.default_rng(0), 1e-10 * np.sqrt(squared_norm)
+    vector = np.full(size, size**-0.5)
     for k in range(steps):
-        basis[k] = vector / np.linalg.norm(vector)
-        vector = multiply(basis[k])
-        diagonal[k] = basis[k] @ vector
-        vector = _orthogonalise(vector, basis[: k + 1])
-        off_diagonal[k] = np.linalg.norm(vector)
-        if off_diagonal[k] < 1e-10 * np.sqrt(squared_norm):
+        basis[k] = vector
+        diagonal[k], off_diagonal[k], vector = _step(multiply(vector), basis, k)
+        if off_diagonal[k] < least:
             # The subspace is invariant, yet large eigenvalues may lie outside it.
-            off_diagonal[k] = 0
-            vector = _orthogonalise(rng.normal(size=size), basis[: k + 1])
+            off_diagonal[k], vector = 0, _step(rng.normal(size=size), basis, k)[2]
     leading = Mixture(diagonal, off_diagonal[:-1])
     rest_trace, rest_squares = np.array([trace, squared_norm]) - leading.power_sums()[:2]
     if rest_trace < 1e-9 * trace or rest_squares <= 0:
@@ -72,6 +68,15 @@ def lanczos_mixture(
     return leading._replace(rest_scale=scale, rest_df=df, shift=rest_trace - scale * df)
 
 
+@vector_kernel
+def _step(image: np.ndarray, basis: np.ndarray, k: int) -> tuple[float, float, np.ndarray]:
+    """Return an image's part along vector k, and the length and direction of what is new in it."""
+    new = _orthogonalise(image, basis[: k + 1])
+    length = np.sqrt(new @ new)
+    return basis[k] @ image, length, new / length
+
+
+@vector_kernel
 def _orthogonalise(vector: np.ndarray, basis: np.ndarray) -> np.ndarray:
     for _ in range(2):  # Once leaves rounding errors that grow into repeated eigenvalues.
         vector = vector - (basis @ vector) @ basis

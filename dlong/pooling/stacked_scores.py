@@ -8,22 +8,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise, starmap
 
 import numpy as np
-from scipy import linalg, sparse
 
-from dlong.association.scores import DENSE_LIMIT
-from dlong.association.spectrum import exact_mixture, lanczos_mixture
-from dlong.association.tail import Mixture
 from dlong.association.variant_evidence import LOADING_STEP, PAIR_STEP, SCALES
+from dlong.core.jit import kernel, uint64, vector_kernel
 from dlong.core.null_model import PersonScores
 from dlong.outputs.summary_store import damaged
+from dlong.pooling.pooled_covariance import Pairs, PooledCovariance
 from dlong.pooling.variant_union import Holding
 
 # Correlations are rounded to `PAIR_STEP`, so less than this share of a variance is only noise.
 EXPLAINED = 1e-3
-# Larger rows get a few Lanczos steps first, and the whole reduction only where p is this small.
-FEW_COLUMNS, QUICK_STEPS, WORTH_MORE = 200, 16, math.log(0.01)
 
 
 @dataclass(eq=False)
@@ -40,7 +37,7 @@ class CohortScores:
 
     @classmethod
     def absent(cls, size: int) -> "CohortScores":
-        none, zeros = np.zeros(0, np.int64), np.zeros(size)
+        none, zeros = np.zeros(0, np.int32), np.zeros(size)
         scores, unknown = np.zeros((1 + len(SCALES), size)), np.full(len(SCALES), np.nan)
         return cls(scores, zeros, (none, none, np.zeros(0)), np.zeros((size, 0)), zeros, unknown, 0)
 
@@ -64,13 +61,11 @@ class CohortScores:
             read("gap", f"{k}/pair"),
         )
         is_sound = np.isfinite(scores + variance).all() and min(variance.min(), counts.min()) >= 0
-        if not (is_sound and counts.sum() == len(gap) and (gap >= 0).all()):
+        if not (is_sound and counts.sum() == len(gap)):
             raise damaged(holding.reader.index.part.location / str(k))
-        i, steps = np.repeat(np.arange(len(counts)), counts), np.append(0, np.cumsum(gap))
-        if ((j := steps[1:] - steps[np.cumsum(counts) - counts][i]) >= i).any():
-            raise damaged(holding.reader.index.part.location / f"{k}/gap")
         sd = np.sqrt(variance) / factor
-        pairs = i, j, read("pair", f"{k}/pair") * PAIR_STEP * sd[i] * sd[j]
+        if (pairs := _decoded(counts, gap, read("pair", f"{k}/pair"), sd)) is None:
+            raise damaged(holding.reader.index.part.location / f"{k}/gap")
         C = read("loading", f"{k}/loading").reshape(len(sd), -1) * (LOADING_STEP * sd[:, None])
         power = read("spread_power", "set")[0]
         return cls(scores / factor, sd**2, pairs, C, read("carriers"), dispersions, power)
@@ -96,50 +91,44 @@ class StackedScores:
 
     def __init__(self, blocks: Sequence[CohortScores]) -> None:
         sizes = [len(block.variance) for block in blocks]
-        starts, self.block = np.cumsum([0, *sizes]), np.repeat(np.arange(len(sizes)), sizes)
+        self.block = np.repeat(np.arange(len(sizes)), sizes)
+        spans = starmap(slice, pairwise(accumulate(sizes, initial=0)))
+        self.blocks = list(zip(blocks, spans, strict=True))
         self.scores = np.concatenate([block.scores for block in blocks], axis=1)
         self.variance = np.concatenate([block.variance for block in blocks])
         self.carriers = np.concatenate([block.carriers for block in blocks])
         self.dispersions = np.array([block.dispersions for block in blocks])
         self.spread_power = np.array([block.spread_power for block in blocks])
-        self.C = np.zeros((starts[-1], sum(block.C.shape[1] for block in blocks)))
-        columns = np.cumsum([0, *(block.C.shape[1] for block in blocks)])
-        for b, block in enumerate(blocks):
-            self.C[starts[b] : starts[b + 1], columns[b] : columns[b + 1]] = block.C
-        i, j = (
-            np.concatenate(
-                [block.pairs[side] + at for block, at in zip(blocks, starts, strict=False)]
-            )
-            for side in range(2)
-        )
-        value, every = np.concatenate([block.pairs[2] for block in blocks]), np.arange(starts[-1])
-        diagonal = self.variance + np.einsum("jk,jk->j", self.C, self.C)
-        places = np.concatenate([j, every, i]), np.concatenate([i, every, j])
-        values = np.concatenate([value, diagonal, value])
-        self.R = sparse.csr_array((values, places), shape=(len(every),) * 2)
+        shifted = [
+            (each.pairs[0] + at.start, each.pairs[1] + at.start, each.pairs[2])
+            for each, at in self.blocks
+        ]
+        self.pairs = Pairs(*map(np.concatenate, zip(*shifted, strict=True)))
 
     def by_block(self, of_entries: np.ndarray) -> np.ndarray:
         return np.bincount(self.block, of_entries, len(self.dispersions))
 
     def burden_variances(self, x: np.ndarray) -> np.ndarray:
         """Return each cohort's variance of ``x'S``; 0 where its covariates explain that."""
-        variances = self.by_block(x * (self.R @ x - self.C @ (x @ self.C)))
+        variances = np.array(
+            [_variance_of(x[at], *each.pairs, each.C, each.variance) for each, at in self.blocks]
+        )
         return variances * (variances > EXPLAINED * self.by_block(x**2 * self.variance))
 
     def columns(self, column: np.ndarray, x: np.ndarray) -> "PooledScores":
         """Add each entry, times x, to its `column`. Those whose x is 0 are left out."""
         used = np.flatnonzero(x)
-        column = np.unique(column[used], return_inverse=True)[1]
-        W = sparse.csr_array((x[used], (column, used)), shape=(column.max() + 1, len(x)))
+        place = np.zeros(len(x), np.int64)
+        place[used] = np.unique(column[used], return_inverse=True)[1]
         # Over the root of its dispersion, each scale's score has the tested one's covariance.
+        roots = np.sqrt(np.where(np.isnan(self.dispersions), 1, self.dispersions).clip(min=0))
         scales = {
-            name: W @ (scores / np.sqrt(np.nan_to_num(dispersion, nan=1))[self.block])
-            for name, scores, dispersion in zip(
-                SCALES, self.scores[1:], self.dispersions.T, strict=True
-            )
-            if not (dispersion <= 0).any()
+            SCALES[s]: np.bincount(place, x * self.scores[1 + s] / roots[self.block, s])
+            for s in np.flatnonzero(roots.all(axis=0))
         }
-        return PooledScores(W @ self.scores[0], scales, W @ self.R @ W.T, W @ self.C)
+        loadings = [each.C for each, _ in self.blocks]
+        covariance = PooledCovariance(self.pairs, loadings, self.variance, place, x)
+        return PooledScores(np.bincount(place, x * self.scores[0]), scales, covariance)
 
 
 @dataclass(eq=False)
@@ -148,12 +137,11 @@ class PooledScores:
 
     S: np.ndarray
     scales: dict[str, np.ndarray]
-    R: sparse.csr_array
-    C: np.ndarray
+    covariance: PooledCovariance
 
-    @cached_property
+    @property
     def variance(self) -> np.ndarray:
-        return self.R.diagonal() - np.einsum("jk,jk->j", self.C, self.C)
+        return self.covariance.variance
 
     @cached_property
     def people(self) -> PersonScores:
@@ -161,40 +149,53 @@ class PooledScores:
         one = np.ones(1)
         return PersonScores(one, one, np.zeros((1, 0)), scales=dict.fromkeys(self.scales, one))
 
-    def times(self, x: np.ndarray) -> np.ndarray:
-        return self.R @ x - self.C @ (x @ self.C)
-
     def burden_variance(self, weights: np.ndarray) -> float:
-        return float(weights @ self.times(weights))
+        return float(weights @ self.covariance.times(weights))
 
     def log_p(self, q: float) -> float:
         """Return the tail of ``sum S^2`` at q."""
-        if (
-            len(self.S) > FEW_COLUMNS
-            and (found := self._lanczos(QUICK_STEPS).log_sf(q)) > WORTH_MORE
-        ):
-            return found
-        return self._mixture.log_sf(q)
+        return self.covariance.log_sf(q, may_be_rough=True)
 
     def kernel_log_p(self, _: np.ndarray, q: float) -> float:
         """The weights are in the scores already."""
-        return self._mixture.log_sf(q)
-
-    @cached_property
-    def _mixture(self) -> Mixture:
-        if len(self.S) > DENSE_LIMIT // 4:
-            return self._lanczos(None)
-        V = self.R.toarray() - self.C @ self.C.T
-        return _without_negatives(exact_mixture(V, np.ones(len(V))))
-
-    def _lanczos(self, steps: int | None) -> Mixture:
-        R, C = self.R, self.C
-        squares = R.data @ R.data - 2 * np.vdot(C, R @ C) + np.sum((C.T @ C) ** 2)
-        found = lanczos_mixture(self.times, len(C), self.variance.sum(), squares, steps)
-        return _without_negatives(found)
+        return self.covariance.log_sf(q)
 
 
-def _without_negatives(mixture: Mixture) -> Mixture:
-    """Rounding can put the eigenvalue of two variants in perfect linkage just below 0."""
-    values = linalg.eigvalsh_tridiagonal(*mixture[:2], lapack_driver="sterf")
-    return mixture._replace(diagonal=values.clip(min=0), off_diagonal=np.zeros(len(values) - 1))
+@kernel
+def _decoded(
+    counts: np.ndarray, gap: np.ndarray, steps: np.ndarray, sd: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """Return the rows, columns and values of R, or None if any is not below the diagonal."""
+    rows, columns = np.empty(len(gap), np.int32), np.empty(len(gap), np.int32)
+    values, e = np.empty(len(gap)), 0
+    for i in range(len(counts)):
+        j = 0
+        for _ in range(counts[i]):
+            j += gap[e]
+            if gap[e] < 0 or j >= i:
+                return None
+            rows[e], columns[e], values[e] = i, j, steps[e] * PAIR_STEP * sd[i] * sd[j]
+            e += 1
+    return rows, columns, values
+
+
+@vector_kernel
+def _variance_of(
+    x: np.ndarray,
+    i: np.ndarray,
+    j: np.ndarray,
+    value: np.ndarray,
+    C: np.ndarray,
+    variance: np.ndarray,
+) -> float:
+    """Return ``x'Vx`` for one cohort."""
+    total, explained = 0.0, np.zeros(C.shape[1])
+    for e in range(len(value)):
+        total += 2 * value[e] * x[uint64(i[e])] * x[uint64(j[e])]
+    for a in range(len(x)):
+        diagonal = variance[a]
+        for k in range(len(explained)):
+            diagonal += C[a, k] ** 2
+            explained[k] += x[a] * C[a, k]
+        total += x[a] ** 2 * diagonal
+    return total - np.sum(explained**2)

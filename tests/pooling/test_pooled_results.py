@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import linalg, stats
 
 import dlong
 from dlong.association import scores as region
@@ -15,7 +15,7 @@ from dlong.association.draws import Atoms, Draws, Terms
 from dlong.association.row_evidence import no_evidence
 from dlong.association.tail import mixture_log_sf
 from dlong.execution.executor import LocalExecutor, Lost
-from dlong.pooling import meta_tasks, stacked_scores
+from dlong.pooling import meta_tasks, pooled_covariance
 from dlong.pooling.pooled_rows import burden_log_p, kernel_log_p
 from dlong.report.plots import forest_plot
 from tests.helpers import dlong_command, read_tsv
@@ -64,7 +64,7 @@ def test_conditioning_gives_what_a_new_scan_would(population, sites):
 @pytest.mark.parametrize(("few_columns", "error"), [(200, 1e-4), (10, 0.01)])
 def test_variants_follow_the_dense_formula(population, sites, few_columns, error, monkeypatch):
     """Where p is large, a row with many columns gets an approximation that is good to 1%."""
-    monkeypatch.setattr(stacked_scores, "FEW_COLUMNS", few_columns)
+    monkeypatch.setattr(pooled_covariance, "FEW_COLUMNS", few_columns)
     folders, G = sites["variants"][0], population.doses.T
     G = np.where(G.mean(axis=0) > 1, 2 - G, G)
     maf, pooled = G.mean(axis=0) / 2, table(pool(*folders, weights="beta"))
@@ -78,6 +78,28 @@ def test_variants_follow_the_dense_formula(population, sites, few_columns, error
         kernel = mixture_log_sf(S @ S, np.linalg.eigvalsh(V).clip(min=0))
         expected = kernel, stats.chi2.logsf(S.sum() ** 2 / V.sum(), 1)
         assert_allclose(np.log([row["p_lskat"], row["p_lbt"]]), expected, rtol=1e-3, atol=error)
+
+
+@pytest.mark.parametrize(("size", "rank"), [(6, 0), (40, 3), (260, 3)])
+def test_the_pooled_covariance_is_the_dense_product(size, rank):
+    """Entries come in any order, share columns within a cohort, and have weights of 0."""
+    rng, n = np.random.default_rng(size), 2 * size
+    loadings = [rng.normal(0, 0.003, (size, rank)) for _ in range(2)]
+    C, variance = linalg.block_diag(*loadings), rng.uniform(1, 4, n)
+    i, j = np.nonzero(np.kron(np.eye(2), np.tri(size, k=-1)) * (rng.random((n, n)) < 3 / size))
+    V = np.zeros((n, n))
+    V[i, j] = value = rng.normal(0, 0.02, len(i))
+    V = V + V.T - C @ C.T
+    np.fill_diagonal(V, variance)
+    column, x = rng.permutation(n) % size, rng.normal(size=n) * (np.arange(n) % size != 1)
+    W = (column == np.arange(size)[:, None]) * x
+    pairs = pooled_covariance.Pairs(i.astype(np.int32), j.astype(np.int32), value)
+    found = pooled_covariance.PooledCovariance(pairs, loadings, variance, column, x)
+    assert_allclose([found.times(unit) for unit in np.eye(size)], W @ V @ W.T, atol=1e-12)
+    values = np.linalg.eigvalsh(W @ V @ W.T).clip(min=0)
+    for sds, error in ((0.5, 0.01), (8, 1e-5)):
+        q = values.sum() + sds * np.sqrt(2 * values @ values)
+        assert_allclose(found.log_sf(q, may_be_rough=True), mixture_log_sf(q, values), atol=error)
 
 
 @pytest.mark.parametrize("summary", ["genes", "variants"])
