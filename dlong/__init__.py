@@ -15,7 +15,7 @@ _HOMES = {
     "fit": "dlong.api.null_models",
     "fit_qif": "dlong.api.joint_selection",
     "gene": "dlong.api.single_genes",
-    "gene_details": "dlong.api.top_genes",
+    "gene_details": "dlong.api.single_genes",
     "gene_scores": "dlong.api.score_matrix",
     "gene_table": "dlong.api.scan_output",
     "import_genotypes": "dlong.api.genotype_import",
@@ -50,7 +50,7 @@ if TYPE_CHECKING:
     from dlong.api.score_matrix import gene_scores as gene_scores
     from dlong.api.single_genes import carriers as carriers
     from dlong.api.single_genes import gene as gene
-    from dlong.api.top_genes import gene_details as gene_details
+    from dlong.api.single_genes import gene_details as gene_details
     from dlong.core.errors import InputError as InputError
     from dlong.core.null_model import NullModel as NullModel
 else:

@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.signal import lfilter
 
 from dlong.association.calibration import chance_range, genomic_inflation, independent_tests
-from dlong.core.heredity import ANCESTRY, COMMON, MATRIX, RELATIVES
+from dlong.core.adjustment import ANCESTRY, COMMON, MATRIX, RELATIVES
 from dlong.outputs.verdict import Premises, Verdict, judge, worst
 
 ADJUSTED = Premises({ANCESTRY: COMMON, RELATIVES: COMMON})

@@ -18,20 +18,11 @@ from dlong.background.background_files import write_background
 from dlong.background.components import Components
 from dlong.background.survey import SECTION, Background, find_background
 from dlong.core.account import Count
+from dlong.core.adjustment import ANCESTRY, GIVEN, POLYGENIC, RELATIVES, STEPS, Adjustment
 from dlong.core.blas import one_blas_thread
 from dlong.core.cohort import Cohort
 from dlong.core.errors import InputError
-from dlong.core.heredity import (
-    ANCESTRY,
-    DEGREES,
-    GIVEN,
-    POLYGENIC,
-    RELATIVES,
-    STEPS,
-    Adjustment,
-    Predictions,
-    Relationships,
-)
+from dlong.core.heredity import DEGREES, Predictions, Relationships
 from dlong.core.kinds import Kind
 from dlong.core.kinship import Kinship
 from dlong.core.null_model import NullModel

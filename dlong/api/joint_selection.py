@@ -11,12 +11,12 @@ from dlong.api.job import Job, open_job
 from dlong.api.null_models import load_cohorts
 from dlong.api.score_matrix import load_candidates
 from dlong.api.verb import verb
-from dlong.background.relationships import read_kinship
+from dlong.background.given_kinship import read_kinship
 from dlong.core.account import Count, Private
+from dlong.core.adjustment import ANCESTRY, RELATIVES
 from dlong.core.blas import one_blas_thread
 from dlong.core.cohort import Cohort
 from dlong.core.errors import InputError
-from dlong.core.heredity import ANCESTRY, RELATIVES
 from dlong.core.unrelated import largest_unrelated
 from dlong.core.variant_sets import VariantSets
 from dlong.null.time_curve import with_time_curve

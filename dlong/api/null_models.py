@@ -13,8 +13,8 @@ from dlong.api.genetic_background import GeneticBackground, given_steps
 from dlong.api.job import Job, open_job
 from dlong.api.study import Study
 from dlong.api.verb import verb
-from dlong.background.predictions import read_predictions
-from dlong.background.relationships import read_kinship
+from dlong.background.given_kinship import read_kinship
+from dlong.background.given_predictions import read_predictions
 from dlong.core.account import Account
 from dlong.core.blas import one_blas_thread
 from dlong.core.cohort import Cohort

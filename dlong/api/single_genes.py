@@ -1,19 +1,23 @@
-"""Follow up a few genes: their rows, their variants and their carriers."""
+"""Follow up a few genes: their rows, variants and carriers, and what their plots need."""
 
 from typing import NamedTuple
 
 import pandas as pd
 import xarray as xr
 
-from dlong.api.gene_tests import load_sets, plan_scan
+from dlong.api.gene_tests import load_sets, plan_scan, scan_sets
 from dlong.api.job import open_job
 from dlong.api.null_models import given_models
 from dlong.api.verb import verb
 from dlong.core.errors import InputError
+from dlong.core.gene_detail import GeneDetail
 from dlong.files.storage import keep_private
-from dlong.options.commands import CARRIERS, Settings
+from dlong.options.commands import CARRIERS, GENE_DETAILS, Settings
+from dlong.options.output import ReportOptions
 from dlong.outputs.results import to_table, write_table
+from dlong.scanner import follow_up
 from dlong.scanner.carrier_table import carrier_table
+from dlong.scanner.row_table import row_table
 
 CARRIER_FILE = "carriers.tsv"
 
@@ -57,3 +61,16 @@ def carriers(settings: Settings) -> pd.DataFrame:
                 write_table(table, staging / CARRIER_FILE)
                 keep_private(staging / CARRIER_FILE)
     return table
+
+
+@verb(GENE_DETAILS)
+def gene_details(settings: Settings) -> list[GeneDetail]:
+    """Scan these regions, and describe the best row of each of the `top_genes` strongest.
+
+    Give only the regions that you want to plot, with `dlong.report.plots.gene_plot`.
+    """
+    with open_job(settings) as job:
+        scanned = scan_sets(job, given_models(job), load_sets(job))
+        return follow_up.gene_details(
+            scanned, row_table(scanned), settings[ReportOptions].top_genes
+        )

@@ -18,7 +18,7 @@ from dlong.files.storage import Location, safe_names
 from dlong.options.sets import SetOptions
 from dlong.outputs import gwas_ssf
 from dlong.outputs.folder import VARIANTS
-from dlong.outputs.gwas_ssf import EXTENSION, Layout
+from dlong.outputs.gwas_ssf import EXTENSION, SsfLayout
 from dlong.outputs.run_record import RunRecord, VariantFile
 from dlong.outputs.variant_overview import VariantOverview, overviews_of
 from dlong.scanner.row_table import FATE_LABELS
@@ -52,7 +52,7 @@ def scan_every_variant(
     genotypes, rows = job.genotypes, wanted_rows(job)
     kinds = [kind for kind in context.kinds if not kind.is_control]
     layouts = [
-        Layout.of(model, kinds, genotypes.genome, genotypes.ref_is_known) for model in models
+        SsfLayout.of(model, kinds, genotypes.genome, genotypes.ref_is_known) for model in models
     ]
     shared = VariantContext(context, layouts, len(genotypes.samples))
     scan = VariantScan(shared, genotypes, job.executor, checkpoints)

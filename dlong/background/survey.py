@@ -11,17 +11,8 @@ from dlong.background.components import Components, ancestry_components
 from dlong.background.panel import Panel, choose_panel
 from dlong.background.relatives import excess_relatedness, find_relatives, within_small_families
 from dlong.core.account import Account, Count
-from dlong.core.heredity import (
-    ANCESTRY,
-    COMMON,
-    MATRIX,
-    POLYGENIC,
-    RARE,
-    RELATIVES,
-    SECOND_DEGREE,
-    THIRD_DEGREE,
-    Relationships,
-)
+from dlong.core.adjustment import ANCESTRY, COMMON, MATRIX, POLYGENIC, RARE, RELATIVES
+from dlong.core.heredity import SECOND_DEGREE, THIRD_DEGREE, Relationships
 from dlong.core.kinship import Kinship
 from dlong.execution.checkpoints import NOT_KEPT, Checkpoints
 from dlong.execution.executor import Executor

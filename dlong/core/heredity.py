@@ -1,14 +1,11 @@
-"""What the rest of the genome says of a cohort's people, and what a model was adjusted for."""
+"""What the rest of the genome says of a cohort's people."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from dlong.core.kinship import Kinship
 
-ANCESTRY, RELATIVES, POLYGENIC = STEPS = "ancestry", "relatives", "polygenic"
-# Where a step's answer came from.
-COMMON, RARE, MATRIX, GIVEN = "common variants", "rare variants", "relationship matrix", "given"
 # The least kinship of each degree lies halfway, on a log scale, to the next.
 DUPLICATE, FIRST_DEGREE, SECOND_DEGREE, THIRD_DEGREE = 2 ** -np.arange(1.5, 5)
 DEGREES = {
@@ -17,43 +14,6 @@ DEGREES = {
     "second degree": SECOND_DEGREE,
     "more distant": 0.0,
 }
-
-
-@dataclass(frozen=True)
-class Adjustment:
-    """How one null model allows for the genetic background. A step in neither dict was not asked.
-
-    Attributes
-    ----------
-    sources
-        For each of `STEPS` that was taken: `COMMON`, `RARE`, `MATRIX` or `GIVEN`.
-    unadjusted
-        For each step that the data could not support: why, and how to mend it.
-    components
-        By its term in the mean model, each component's share of the variants' variance.
-    pairs
-        The number of related pairs in each of `DEGREES`.
-    explained
-        By the name of a kind, the share of its scores' variance that the other variants predict
-        in people who were held out or, for `MATRIX`, that the matrix takes.
-    """
-
-    sources: dict[str, str] = field(default_factory=dict)
-    unadjusted: dict[str, str] = field(default_factory=dict)
-    components: dict[str, float] = field(default_factory=dict)
-    pairs: dict[str, int] = field(default_factory=dict)
-    explained: dict[str, float] = field(default_factory=dict)
-
-    @property
-    def caveat(self) -> str:
-        """Say what is unadjusted and how to mend it, in one line; "" if nothing is."""
-        if not self.unadjusted:
-            return ""
-        *most, last = (
-            "the polygenic background" if step == POLYGENIC else step for step in self.unadjusted
-        )
-        steps = f"{', '.join(most)} or {last}" if most else last
-        return f"Not adjusted for {steps}. {' '.join(dict.fromkeys(self.unadjusted.values()))}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from dlong.core.adjustment import Adjustment
 from dlong.core.chromosomes import ANY_OTHER, ELSEWHERE, is_autosome
 from dlong.core.cohort import Cohort
 from dlong.core.errors import InputError
-from dlong.core.heredity import Adjustment
 from dlong.core.jit import vector_kernel
 from dlong.core.kinds import LEVEL, Kind
 from dlong.core.kinship import Kinship

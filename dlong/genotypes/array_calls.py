@@ -32,7 +32,7 @@ SCALING, MISSING_MARKS = ("scale_factor", "add_offset"), ("_FillValue", "missing
 LEAST_DOSE = -0.005
 
 
-class Rows(Protocol):
+class CallArray(Protocol):
     """A ``call_*`` array."""
 
     @property
@@ -53,9 +53,9 @@ class ArrayCalls:
     alleles: Alleles
     dosage_field: str
     rule: CallFilter
-    quality: Mapping[str, Rows]
-    genotype: Rows | None = None
-    dosage: Rows | None = None
+    quality: Mapping[str, CallArray]
+    genotype: CallArray | None = None
+    dosage: CallArray | None = None
 
     @property
     def arrays(self) -> list[Any]:
@@ -114,7 +114,7 @@ class ArrayCalls:
             call_filter.judge(self.name, self.rule, record, n, genotype[at], dosage[at], tally[at])
         return tally
 
-    def _calls(self, array: Rows, records: np.ndarray) -> np.ndarray:
+    def _calls(self, array: CallArray, records: np.ndarray) -> np.ndarray:
         values = _read(array, records, (PADDING, self.alleles.n_alts(records).max()))
         values = np.rint(values).astype(np.int8) if _is_scaled(array.attributes) else values
         if values.dtype.kind not in "iu" or values.ndim != 3:
@@ -125,7 +125,9 @@ class ArrayCalls:
             )
         return values.astype(np.int8, copy=False)
 
-    def _dosages(self, array: Rows, records: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    def _dosages(
+        self, array: CallArray, records: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None]:
         """Return dosages and, from a field that tells it, who is haploid."""
         values, n_alts = read_numbers(array, records), self.alleles.n_alts(records)
         if self.dosage_field not in PER_ALT:
@@ -142,7 +144,7 @@ class ArrayCalls:
         return values, None
 
 
-def read_numbers(array: Rows, records: np.ndarray) -> np.ndarray:
+def read_numbers(array: CallArray, records: np.ndarray) -> np.ndarray:
     """Read dosages or probabilities, by record, sample and value."""
     values = _read(array, records, (LEAST_DOSE, 2))
     # This also replaces VCF Zarr's signalling NaNs, of which NumPy's arithmetic would warn.
@@ -168,7 +170,7 @@ def _scaled(values: np.ndarray, attributes: Mapping[str, Any]) -> np.ndarray:
     return values * np.float64(attributes.get("scale_factor", 1)) + attributes.get("add_offset", 0)
 
 
-def _read(array: Rows, records: np.ndarray, possible: tuple[float, float]) -> np.ndarray:
+def _read(array: CallArray, records: np.ndarray, possible: tuple[float, float]) -> np.ndarray:
     """Undo the `SCALING` of calls or dosages, and put -1 in place of their `MISSING_MARKS`.
 
     A Zarr fill value also serves as such a mark, but is 0 by default. So a mark that stands for a

@@ -16,7 +16,7 @@ from dlong.genotypes import index
 from dlong.genotypes.call_chunks import CallChunks
 from dlong.genotypes.call_filter import OUTCOMES, tally_of
 from dlong.genotypes.fileset import Piece, by_block
-from dlong.genotypes.layout import Layout
+from dlong.genotypes.layout import StoreLayout
 from dlong.genotypes.packed import PackedCalls
 from dlong.genotypes.readers import CallReader, Placing, placed
 from dlong.genotypes.store import IMPORT_FOLDER
@@ -25,7 +25,7 @@ OWNER = "owner"
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class SourcePiece:
     """A piece of the calls of reader `source`, whose first record there is `first`."""
 
     source: int
@@ -59,7 +59,7 @@ class Writer:
     source_starts: np.ndarray
     band_starts: np.ndarray
     block_starts: np.ndarray
-    layout: Layout | None
+    layout: StoreLayout | None
     indexed: Sequence[Array]
 
     def check_owner(self) -> None:
@@ -77,7 +77,7 @@ class Writer:
         for band, (first, stop) in zip(bands, spans, strict=True):
             self._write_band(band, first, stop, parts, chunks)
 
-    def _parts(self, records: np.ndarray) -> Iterator[Part]:
+    def _parts(self, records: np.ndarray) -> Iterator[SourcePiece]:
         """Yield the records' calls, in parts that each lie within one block."""
         for source, some in by_block(records, self.source_starts):
             start, at = self.source_starts[source], 0
@@ -85,12 +85,19 @@ class Writer:
                 # Packed calls are listed once, for both the index and the chunks.
                 piece, done = each.listed() if isinstance(each, PackedCalls) else each, 0
                 for _, within in by_block(some[at : at + len(piece)], self.block_starts):
-                    yield Part(source, within[0] - start, piece.between(done, done + len(within)))
+                    yield SourcePiece(
+                        source, within[0] - start, piece.between(done, done + len(within))
+                    )
                     done += len(within)
                 at += done
 
     def _write_band(
-        self, band: int, first: int, stop: int, parts: Iterator[Part], chunks: CallChunks | None
+        self,
+        band: int,
+        first: int,
+        stop: int,
+        parts: Iterator[SourcePiece],
+        chunks: CallChunks | None,
     ) -> None:
         checksums = index.CallChecksums(self.indexed)
         if self.layout is None:
@@ -117,13 +124,17 @@ class Writer:
         receipt = {"build": self.build, "files": sizes, "entries": entries, "tally": tally.tolist()}
         write_files(self.out / IMPORT_FOLDER, {str(band): json.dumps(receipt).encode()})
 
-    def _carriers(self, part: Part) -> Iterator[Carriers]:
+    def _carriers(self, part: SourcePiece) -> Iterator[Carriers]:
         reader = self.readers[part.source]
         rows = np.arange(*reader.alleles.first_row(part.first + np.array([0, len(part.piece)])))
         return placed(reader.carriers(part.piece, rows), self.placings[part.source])
 
     def _call_files(
-        self, chunks: CallChunks, band: int, parts: list[Part], checksums: index.CallChecksums
+        self,
+        chunks: CallChunks,
+        band: int,
+        parts: list[SourcePiece],
+        checksums: index.CallChecksums,
     ) -> dict[str, bytes]:
         assert self.layout
         pieces, n_alts = [], []
@@ -158,7 +169,7 @@ class Writer:
         return found
 
 
-def _next_records(parts: Iterator[Part], count: int) -> Iterator[Part]:
+def _next_records(parts: Iterator[SourcePiece], count: int) -> Iterator[SourcePiece]:
     while count:
         part = next(parts)
         count -= len(part.piece)

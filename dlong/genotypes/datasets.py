@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dlong.core.errors import InputError
-from dlong.genotypes.array_calls import Rows, unpacked
+from dlong.genotypes.array_calls import CallArray, unpacked
 from dlong.genotypes.fileset import (
     Fileset,
     as_index,
@@ -26,7 +26,7 @@ def open_dataset(dataset: Any, hard_calls: bool, rule: CallFilter) -> Fileset:
             f"geno must be a path, a URL or an xarray.Dataset, not a {type(dataset).__name__}."
         )
 
-    def rows(name: str) -> Rows:
+    def rows(name: str) -> CallArray:
         return LazyRows(_in_order(dataset, name))
 
     chosen = call_array_names(DATASET, dataset.variables, hard_calls, rows)

@@ -36,7 +36,7 @@ NEEDS_OUT = "import needs -o STORE, unless it is given one existing store to ind
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class ImportPlan:
     """What is left to do. `tasks` are lists of bands, and `tables` and `facts` go in the index."""
 
     writer: Writer
@@ -81,7 +81,7 @@ def _is_visible(out: Location) -> bool:
 
 def begin(
     options: GenotypeFileOptions, out: Location, storage_options: tuple[str, ...]
-) -> tuple[Plan | None, Account]:
+) -> tuple[ImportPlan | None, Account]:
     """Check the sources and the destination, and plan the work. None: the store is finished."""
     with default_storage_options(storage_options):
         return _begin(options, out)
@@ -95,7 +95,7 @@ def require_store(given: Location) -> None:
         raise InputError(f"{given} is an archive. Unzip it, or import it to a new store with -o.")
 
 
-def _begin(options: GenotypeFileOptions, out: Location) -> tuple[Plan | None, Account]:
+def _begin(options: GenotypeFileOptions, out: Location) -> tuple[ImportPlan | None, Account]:
     account, located = Account(), locate(options.geno)
     only_index = len(located) == 1 and located[0][0] == STORE and _is_same(located[0][1], out)
     watched = [source for kind, source in located if kind not in (STORE, "dataset")]
@@ -131,12 +131,12 @@ def _begin(options: GenotypeFileOptions, out: Location) -> tuple[Plan | None, Ac
     tasks = _tasks(writer, sources, set(done))
     filterings = [fileset.filtering for fileset in sources.filesets if fileset.filtering]
     facts = {"inputs": fingerprint}
-    return Plan(
+    return ImportPlan(
         writer, tasks, tables, facts, watched, before, filterings, options.call_filter
     ), account
 
 
-def complete(plan: Plan) -> Filtering | None:
+def complete(plan: ImportPlan) -> Filtering | None:
     writer, out = plan.writer, plan.writer.out
     writer.check_owner()
     if file_identity(*plan.watched) != plan.watched_identity:
@@ -168,7 +168,7 @@ def complete(plan: Plan) -> Filtering | None:
     return filtering
 
 
-def _counted(plan: Plan, tallies: list[list[int]]) -> Filtering | None:
+def _counted(plan: ImportPlan, tallies: list[list[int]]) -> Filtering | None:
     """Add what the filter removed just now to what it had removed from any source store."""
     parts = plan.filterings
     if pending := next((part for part in parts if part.is_pending), None):

@@ -44,14 +44,14 @@ DIMENSIONS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class StoreLayout:
     """The ``call_*`` arrays, and the metadata files that make the folder a store."""
 
     calls: dict[str, OwnArray]
     metadata: dict[str, Any]
 
 
-def lay_out(out: Location, sources: Sources) -> Layout:
+def lay_out(out: Location, sources: Sources) -> StoreLayout:
     """Write the small arrays, and describe the large ones."""
     values = _sample_values(sources.samples) | _variant_values(sources.variants)
     shape = len(values["variant_position"]), len(values["sample_id"])
@@ -72,10 +72,10 @@ def lay_out(out: Location, sources: Sources) -> Layout:
     for name, array in arrays.items():
         dimensions = DIMENSIONS.get(name, [name.partition("_")[0] + "s"])
         metadata |= array.metadata_files(name, dimensions)
-    return Layout(calls, metadata)
+    return StoreLayout(calls, metadata)
 
 
-def write_metadata(out: Location, layout: Layout, attributes: dict[str, Any]) -> None:
+def write_metadata(out: Location, layout: StoreLayout, attributes: dict[str, Any]) -> None:
     """Make the folder open as a store. The index stays out of the consolidated metadata."""
     metadata = layout.metadata | {".zattrs": layout.metadata[".zattrs"] | attributes}
     consolidated = {"zarr_consolidated_format": 1, "metadata": metadata}

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from dlong.core.chromosomes import genome_lines
 from dlong.core.errors import InputError
 from dlong.genotypes import call_filter
-from dlong.genotypes.array_calls import ArrayCalls, Rows, read_numbers
+from dlong.genotypes.array_calls import ArrayCalls, CallArray, read_numbers
 from dlong.genotypes.call_filter import Filtering
 from dlong.genotypes.calls import FIRST_RECORDS
 from dlong.genotypes.fileset import (
@@ -43,7 +43,7 @@ MAX_ALLELE_CELLS = 400_000_000
 
 
 def call_array_names(
-    name: str, present: Collection[str], hard_calls: bool, array: Callable[[str], Rows]
+    name: str, present: Collection[str], hard_calls: bool, array: Callable[[str], CallArray]
 ) -> dict[str, str]:
     """Choose the arrays that give ``genotype`` and ``dosage``."""
     chosen = {"genotype": "call_genotype"} if "call_genotype" in present else {}
@@ -90,10 +90,10 @@ def vcz_fileset(
     values: Mapping[str, np.ndarray],
     attributes: Mapping[str, Any],
     chosen: Mapping[str, str],
-    arrays: Mapping[str, Rows],
+    arrays: Mapping[str, CallArray],
     identity: Any,
     rule: CallFilter,
-    quality: Mapping[str, Rows] | None,
+    quality: Mapping[str, CallArray] | None,
 ) -> Fileset:
     """Join the `values` of the small arrays to the `arrays` of each `chosen` role."""
     shape = len(values["variant_position"]), len(values["sample_id"])

@@ -32,7 +32,7 @@ NOBODY = np.empty(0, np.int64)
 
 
 @dataclass(frozen=True)
-class Components:
+class VarianceComponents:
     """A point's variances relative to the scale, for standardised time."""
 
     loadings: np.ndarray
@@ -112,13 +112,15 @@ class Likelihood:
         slope = [(self.along - self.slope_centre) / self.slope_scale] if self.n_effects > 1 else []
         return self.timeline.arranged([*slope, *columns])
 
-    def components(self, x: np.ndarray) -> Components:
+    def components(self, x: np.ndarray) -> VarianceComponents:
         sd = np.clip(np.sinh(x[:NOISE]), -LARGEST_SD, LARGEST_SD)
         loadings = np.array([[sd[INTERCEPT], 0], [sd[SHARED_SLOPE], sd[OWN_SLOPE]]])
         noise = float(np.sin(x[NOISE]) ** 2)
         log_rate = self.log_rates[1] if noise == 1 else np.clip(x[LOG_RATE], *self.log_rates)
         effects = slice(self.n_effects)
-        return Components(loadings[effects, effects], sd[GENETIC] ** 2, noise, float(log_rate))
+        return VarianceComponents(
+            loadings[effects, effects], sd[GENETIC] ** 2, noise, float(log_rate)
+        )
 
     def loss(self, x: np.ndarray) -> float:
         """Return `Solution.loss`, or infinity where the covariance is singular."""
@@ -139,13 +141,13 @@ class Likelihood:
         parts = self.components(x)
         return self._point(parts, self._within_people(parts)[1])
 
-    def _point(self, parts: Components, sums: np.ndarray) -> Point:
+    def _point(self, parts: VarianceComponents, sums: np.ndarray) -> Point:
         d = sums[0, 0, self._related]
         rows = np.empty((len(d), self.design.n_terms + 1))
         _fill_rows(self.design.static, sums[0], self._related, np.sqrt(d), rows)
         return d, parts.genetic, rows
 
-    def _within_people(self, parts: Components) -> tuple[np.ndarray, np.ndarray, float]:
+    def _within_people(self, parts: VarianceComponents) -> tuple[np.ndarray, np.ndarray, float]:
         """Return ``V' Sigma^-1 V``, `Solution.sums` and log|Sigma|, without the genetic effect."""
         return _with_effects(parts.loadings, *self._filtered(parts.noise, parts.log_rate))
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
+from dlong.core.adjustment import STEPS, Step
 from dlong.core.errors import InputError
 from dlong.options.base import (
     Converted,
@@ -50,15 +51,14 @@ class ModelOptions(Options):
             )
 
 
-Step = Literal["ancestry", "relatives", "polygenic", "none"]
-STEPS = get_args(Step)[:-1]
+Adjust = Literal[Step, "none"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class BackgroundOptions(Options):
     """Ancestry, relatives and the polygenic background."""
 
-    adjust: Converted[str | Iterable[Step], tuple[Step, ...]] = option(
+    adjust: Converted[str | Iterable[Adjust], tuple[Adjust, ...]] = option(
         STEPS, "what to work out from the genotypes; --kinship and --pred replace their step"
     )
     array: GenotypeSources = option(

@@ -46,7 +46,7 @@ _OF_RANKED = {name: name for name in ("beta_sd", "se_sd")}
 
 
 @dataclass(frozen=True)
-class Layout:
+class SsfLayout:
     """The columns of one trait's table. `effects` has the result that each further one holds."""
 
     kinds: list[Kind]
@@ -57,7 +57,7 @@ class Layout:
     @classmethod
     def of(
         cls, model: NullModel, kinds: list[Kind], genome: Genome, ref_is_known: bool
-    ) -> "Layout":
+    ) -> "SsfLayout":
         effects = dict(_INTERVAL)
         if model.family == "binomial":
             effects["odds_ratio"] = "odds_ratio"

@@ -16,9 +16,9 @@ import numpy as np
 
 from dlong import __version__
 from dlong.core.account import types_to_json, with_types
+from dlong.core.adjustment import Adjustment
 from dlong.core.cohort import Cohort, SplitDesign
 from dlong.core.errors import InputError
-from dlong.core.heredity import Adjustment
 from dlong.core.kinds import LEVEL, TIME, Kind
 from dlong.core.kinship import Kinship
 from dlong.core.null_model import (

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import pdtrc
 
 from dlong.association.calibration import FALSE_ALARM, chance_range, genomic_inflation
-from dlong.core.heredity import ANCESTRY, MATRIX, RELATIVES
+from dlong.core.adjustment import ANCESTRY, MATRIX, RELATIVES
 from dlong.core.kinds import LEVEL, Kind, kinds_in
 from dlong.core.null_model import NullModel
 from dlong.outputs.results import INCOMPLETE
@@ -69,7 +69,7 @@ class Premises:
 
 
 @dataclass(frozen=True)
-class Check:
+class LambdaCheck:
     """Lambda of one test in one `group` of rows, a row a gene, and its range by chance alone."""
 
     kind: str
@@ -98,12 +98,12 @@ class Verdict:
     rating: str
     reasons: list[str]
     next_step: str
-    checks: list[Check]
+    checks: list[LambdaCheck]
     premises: Premises
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Verdict":
-        checks = [Check(**check) for check in stored["checks"]]
+        checks = [LambdaCheck(**check) for check in stored["checks"]]
         premises = Premises(**stored["premises"])
         return cls(stored["rating"], stored["reasons"], stored["next_step"], checks, premises)
 
@@ -175,20 +175,20 @@ def _groups(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return groups
 
 
-def _checks(groups: dict[str, pd.DataFrame], kind: Kind) -> Iterator[Check]:
+def _checks(groups: dict[str, pd.DataFrame], kind: Kind) -> Iterator[LambdaCheck]:
     for group, rows in groups.items():
         for test, title in _TESTS.items():
             if len(mlog10p := _tested(rows, kind.column(f"mlog10p_{test}"))) >= _LEAST_GENES:
                 name = title if kind == LEVEL else f"{title} {kind.label}"
                 values = genomic_inflation(mlog10p), *chance_range(mlog10p)
-                yield Check(kind.name, name, group, len(mlog10p), *values)
+                yield LambdaCheck(kind.name, name, group, len(mlog10p), *values)
 
 
 def _tested(rows: pd.DataFrame, column: str) -> np.ndarray:
     return rows[column].dropna().to_numpy(float) if column in rows else np.empty(0)
 
 
-def _calibration(checks: list[Check], premises: Premises) -> list[_Finding]:
+def _calibration(checks: list[LambdaCheck], premises: Premises) -> list[_Finding]:
     findings = []
     for kind in dict.fromkeys(check.kind for check in checks):
         own = sorted((check for check in checks if check.kind == kind), key=lambda c: c.excess)
@@ -205,7 +205,7 @@ def _calibration(checks: list[Check], premises: Premises) -> list[_Finding]:
     return findings
 
 
-def _explained(check: Check, highest: dict[str, Check], premises: Premises) -> _Finding:
+def _explained(check: LambdaCheck, highest: dict[str, LambdaCheck], premises: Premises) -> _Finding:
     """Rate a raised lambda. Confounding lifts every group; real effects spare some."""
     spared = {COMMON: (RARE, CONTROL), RARE: (CONTROL,), CONTROL: ()}[check.group]
     witnesses = [highest[group] for group in spared if group in highest]

@@ -18,7 +18,7 @@ from dlong.phenotypes.design_matrix import DesignMatrix, build_design, map_on_th
 from dlong.phenotypes.rows import Rows, read_rows
 from dlong.phenotypes.suspects import suspicions
 from dlong.phenotypes.terms import Factor, Variable
-from dlong.phenotypes.visit_choice import VisitChooser, Visits
+from dlong.phenotypes.visit_choice import ChosenVisits, VisitChooser
 
 MOST_MODIFIER_LABELS = 10
 
@@ -64,7 +64,7 @@ def _cohorts(rows: Rows, samples: pd.DataFrame | None, account: Account) -> Iter
 
 
 def _build(
-    trait: str, rows: Rows, visits: Visits, options: PhenotypeOptions, account: Account
+    trait: str, rows: Rows, visits: ChosenVisits, options: PhenotypeOptions, account: Account
 ) -> tuple[Cohort, DesignMatrix]:
     is_whole = np.array_equal(visits.rows, np.arange(len(rows.time)))
     chosen = slice(None) if is_whole else visits.rows
@@ -165,7 +165,7 @@ def _refuse_ids_in_formula(formula: str, rows: Rows) -> None:
 
 
 def _warn_of_suspects(
-    name: str, values: np.ndarray, rows: Rows, visits: Visits, account: Account
+    name: str, values: np.ndarray, rows: Rows, visits: ChosenVisits, account: Account
 ) -> None:
     for message in suspicions(name, values, lambda i: rows.table.where(visits.rows[i])):
         account.warn(message)

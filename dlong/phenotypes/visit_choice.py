@@ -23,7 +23,7 @@ _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": oper
 
 
 @dataclass(frozen=True, eq=False)
-class Visits:
+class ChosenVisits:
     """A trait's rows in their final order, and its values there.
 
     `kinds` numbers the distinct combinations of person, time and covariates. `treatments` has the
@@ -94,7 +94,7 @@ class VisitChooser:
                     Count.visits(n_filled),
                 )
 
-    def choose(self, trait: str) -> Visits:
+    def choose(self, trait: str) -> ChosenVisits:
         y = self._rows.traits[trait]
         tally = _Tally(self._person, ~np.isnan(y), trait, self._account)
         for reason, is_lost in self._losses.items():
@@ -119,7 +119,7 @@ class VisitChooser:
             rows, y = self._episodes(rows, y, tally)
         self._count_ties(rows, tally)
         treatments = {name: values[rows] for name, values in marks.items()}
-        return Visits(rows, self._kinds[rows], y, treatments)
+        return ChosenVisits(rows, self._kinds[rows], y, treatments)
 
     def _episodes(
         self, rows: np.ndarray, y: np.ndarray, tally: "_Tally"

@@ -2,7 +2,7 @@
 
 from matplotlib.figure import Figure
 
-from dlong.core.heredity import ANCESTRY, GIVEN, MATRIX, POLYGENIC, RELATIVES, STEPS
+from dlong.core.adjustment import ANCESTRY, GIVEN, MATRIX, POLYGENIC, RELATIVES, STEPS
 from dlong.core.null_model import NullModel
 from dlong.report import html
 from dlong.report.density import component_plots

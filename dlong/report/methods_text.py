@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from dlong.core.account import Count, Message, Terms
+from dlong.core.adjustment import ANCESTRY, GIVEN, MATRIX, POLYGENIC, RELATIVES
 from dlong.core.cohort import INTERCEPT
-from dlong.core.heredity import ANCESTRY, GIVEN, MATRIX, POLYGENIC, RELATIVES
 from dlong.core.kinds import LEVEL
 from dlong.core.null_model import NullModel
 from dlong.options.genotypes import USUAL_FILTER

@@ -22,7 +22,7 @@ from dlong.genotypes.batches import row_batches
 from dlong.genotypes.catalog import Genotypes
 from dlong.genotypes.packed import packed_carriers
 from dlong.genotypes.readers import packed_or_carriers
-from dlong.outputs.gwas_ssf import COUNTS, Layout
+from dlong.outputs.gwas_ssf import COUNTS, SsfLayout
 from dlong.scanner.tasks import ScanContext
 
 # The calls that a task holds, while one trait after another is tested on them.
@@ -39,7 +39,7 @@ class VariantContext(NamedTuple):
     """What every batch shares. `layouts` has one for each trait."""
 
     scan: ScanContext
-    layouts: list[Layout]
+    layouts: list[SsfLayout]
     n_samples: int
 
 

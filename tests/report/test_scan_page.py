@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from dlong.core.account import Account, Count
+from dlong.core.adjustment import ANCESTRY, Adjustment
 from dlong.core.gene_detail import RowKey
-from dlong.core.heredity import ANCESTRY, Adjustment
 from dlong.core.kinds import LEVEL, TIME, Kind, describe
 from dlong.options.output import ReportOptions
 from dlong.report import scan_page

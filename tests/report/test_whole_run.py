@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import dlong
-from dlong.api.top_genes import gene_details
+from dlong.api.single_genes import gene_details
 from dlong.cli.parser import build_parser
 from dlong.options.commands import Settings
 from dlong.report import plots

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from dlong.background.relationships import read_kinship
+from dlong.background.given_kinship import read_kinship
 from dlong.core.account import Account
 from dlong.core.errors import InputError
 from tests.sets.helpers import cohort_of

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import dlong
-from dlong.background.predictions import read_predictions
+from dlong.background.given_predictions import read_predictions
 from dlong.core.account import Account
 from dlong.core.chromosomes import ELSEWHERE
 from dlong.core.errors import InputError

@@ -38,7 +38,7 @@ _VALUE, _OPERATOR, NAME = "\0value", "\0operator", "\0name"
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class TraitRows:
     """One trait's rows. The table has its values under the trait's name."""
 
     trait: str
@@ -105,7 +105,7 @@ class Measurements:
 
     def series(
         self, options: PhenotypeOptions, columns: Sequence[Column], account: Account
-    ) -> Iterator[Series]:
+    ) -> Iterator[TraitRows]:
         """Pick each trait's rows in one pass over the table, which need not fit in memory."""
         wanted = options.concepts
         keys = {trait: self._keys(pa.array(codes)) for trait, codes in wanted.items()}
@@ -160,7 +160,7 @@ class Measurements:
         table: Table,
         options: PhenotypeOptions,
         account: Account,
-    ) -> Series:
+    ) -> TraitRows:
         table, section = rows_of_people(table, account), f"trait {trait}"
         concepts = self.codes(table)
         if not asked:
@@ -189,7 +189,7 @@ class Measurements:
         names += [vocabulary.ANALYTES.get(code, code) for code in codes]
         spent = (_VALUE, _OPERATOR, NAME)
         table = replace(table, columns={k: v for k, v in table.columns.items() if k not in spent})
-        return Series(trait, table.with_column(trait, cells), Provenance(units, concepts, names))
+        return TraitRows(trait, table.with_column(trait, cells), Provenance(units, concepts, names))
 
     def _require_one_concept(self, table: Table, concepts: Labels) -> None:
         has_value = ~np.isnan(table.parse(_VALUE).values) & (concepts.codes >= 0)

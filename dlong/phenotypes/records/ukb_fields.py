@@ -13,7 +13,7 @@ from dlong.files.tables import Column, Labels, Table
 from dlong.options.phenotypes import PhenotypeOptions
 from dlong.phenotypes.layouts import Layout
 from dlong.phenotypes.records.demographics import field_of
-from dlong.phenotypes.records.measurements import Series
+from dlong.phenotypes.records.measurements import TraitRows
 from dlong.phenotypes.units import Provenance
 
 # The date of attending, and the age then.
@@ -60,7 +60,7 @@ class Fields:
 
     def series(
         self, options: PhenotypeOptions, columns: Sequence[Column], account: Account
-    ) -> Iterator[Series]:
+    ) -> Iterator[TraitRows]:
         """A column that is named by its field takes each visit's own instance."""
         timed = [c for c in columns if c.name == options.time and self.has(c.name)]
         timed += [c for c in columns if c not in timed and not self.layout.has(c.name)]
@@ -83,7 +83,7 @@ class Fields:
 
     def _series(
         self, wide: Table, trait: str, codes: Sequence[str], timed: list[str], account: Account
-    ) -> Series:
+    ) -> TraitRows:
         shared = {
             name: cells for name, cells in wide.columns.items() if not re.match("\0[0-9]", name)
         }
@@ -99,7 +99,7 @@ class Fields:
         if not any(map(len, parts)):
             raise InputError(f"The trait {trait!r} has no values.")
         fields = Labels(np.concatenate(sources), pa.array(codes))
-        return Series(trait, Table.joined(parts), Provenance(None, fields))
+        return TraitRows(trait, Table.joined(parts), Provenance(None, fields))
 
     def _at(self, wide: Table, name: str, instance: int) -> pa.ChunkedArray | np.ndarray:
         if name == _INSTANCE:
