@@ -85,11 +85,11 @@ def summarise(model: NullModel) -> dict[str, Any]:
     }
 
 
-def read_null(location: Location) -> list[NullModel]:
-    """Read the models in an output folder, or in its null.zarr."""
+def read_null(location: Location, out: Location | None = None) -> list[NullModel]:
+    """Read the models in an output folder, or in its null.zarr. `out` is for the `Shelf`."""
     try:
         root = location / STORE if (location / STORE).exists() else location
-        shelf = Shelf()
+        shelf = Shelf(out)
         return [shelf.keep_model(_read_model(root, entry)) for entry in _contents(root)]
     except DamageError as error:
         raise InputError(

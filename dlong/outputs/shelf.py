@@ -12,6 +12,7 @@ import numpy as np
 
 from dlong.core.cohort import Cohort, SplitDesign
 from dlong.core.null_model import NullModel
+from dlong.files.storage import Location
 
 # Up to this much of the traits' visits stays in memory.
 HELD_BYTES = 2**29
@@ -20,9 +21,13 @@ FILE_BYTES, LEAST_BYTES = 2**30, 2**16
 
 
 class Shelf:
-    """The files have no name, so only this process can read them. They go with the last model."""
+    """The files have no name, so only this process can read them. They go with the last model.
 
-    def __init__(self) -> None:
+    They lie in `out` if that is a local folder, since /tmp is often small, or is itself memory.
+    """
+
+    def __init__(self, out: Location | None = None) -> None:
+        self._folder = out.url if out is not None and out.is_local else None
         self._held: dict[int, np.ndarray] = {}
         self._maps: list[mmap.mmap] = []
         self._file: Any = None
@@ -77,7 +82,7 @@ class Shelf:
     def _put(self, array: np.ndarray) -> np.ndarray:
         start = -(-self._file.tell() // 64) * 64 if self._file else 0
         if not self._maps or start + array.nbytes > len(self._maps[-1]):
-            self._file, start = tempfile.TemporaryFile(), 0  # noqa: SIM115
+            self._file, start = tempfile.TemporaryFile(dir=self._folder), 0  # noqa: SIM115
             weakref.finalize(self, self._file.close)
             self._file.truncate(max(array.nbytes, FILE_BYTES))
             self._maps.append(mmap.mmap(self._file.fileno(), 0))
@@ -97,6 +102,10 @@ class _ShelvedCohort(Cohort):
 
     _shelf: Shelf
     _design: SplitDesign
+
+    def __new__(cls, **values: Any) -> Any:
+        """What `replace` makes of it holds its own X, and has no place on the shelf."""
+        return Cohort(**values)
 
     def split_design(self) -> SplitDesign:
         self._shelf.release()

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import tempfile
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from scipy.stats import false_discovery_control
 import dlong
 from dlong.api import study
 from dlong.core.digests import digest
+from dlong.null.comparators import average_scores, baseline_scores
 from dlong.outputs import shelf
 from tests.helpers import dlong_command, read_tsv
 
@@ -118,9 +120,13 @@ def test_shelved_visits_are_those_that_were_fitted(visits, tmp_path, monkeypatch
     monkeypatch.setattr(shelf, "HELD_BYTES", 0)
     monkeypatch.setattr(shelf, "LEAST_BYTES", 8)
     monkeypatch.setattr(shelf, "FILE_BYTES", 20_000)
-    shelved = fitted(visits, **options, out=tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(tempfile, "tempdir", str(tmp_path / "no room"))
+        shelved = fitted(visits, **options, out=tmp_path)
     loaded = {model.trait: model for model in dlong.load_null(tmp_path)}
     assert "X" not in {*vars(shelved["other"].cohort), *vars(loaded["high"].cohort)}
+    for scores_of in average_scores, baseline_scores:
+        np.testing.assert_allclose(scores_of(shelved["other"]).u, scores_of(held["other"]).u)
     for models in shelved, loaded, pickle.loads(pickle.dumps(shelved)):
         for name in "X", "y", "time":
             for trait, model in held.items():
