@@ -6,6 +6,7 @@ the speed. Columns are centred and totals kept in float64, so a sum keeps six di
 """
 
 from collections.abc import Hashable, Mapping
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -24,12 +25,15 @@ class CodedDoses:
     """Calls as in a .bed, of shape (variants, bytes), and the frequency of each variant's ALT."""
 
     def __init__(self, calls: np.ndarray, frequency: np.ndarray) -> None:
-        self._calls, self.minor_is_ref = calls, frequency > 0.5
+        self._calls, self._frequency, self.minor_is_ref = calls, frequency, frequency > 0.5
         self._dose_of_code = DOSE_OF_CODE[1 * self.minor_is_ref].astype(np.float32)
         self._dose_of_code[:, 1] = 2 * np.minimum(frequency, 1 - frequency)
 
     def __len__(self) -> int:
         return len(self._calls)
+
+    def take(self, variants: np.ndarray) -> "CodedDoses":
+        return CodedDoses(self._calls[variants], self._frequency[variants])
 
     def sums(self, linear: np.ndarray, squared: np.ndarray) -> list[np.ndarray]:
         mean = self._dose_of_code[:, 1].copy()
@@ -48,6 +52,11 @@ class Dosages:
 
     def __len__(self) -> int:
         return len(self._doses)
+
+    def take(self, variants: np.ndarray) -> "Dosages":
+        taken = copy(self)
+        taken._doses, taken.minor_is_ref = self._doses[variants], self.minor_is_ref[variants]
+        return taken
 
     def sums(self, linear: np.ndarray, squared: np.ndarray) -> list[np.ndarray]:
         totals = [np.zeros((len(self), columns.shape[1])) for columns in (linear, squared)]

@@ -22,7 +22,7 @@ from dlong.association.tail import LOG_10, normal_log_p
 from dlong.association.trait import TraitScores
 from dlong.core.kinds import LEVEL, Kind
 from dlong.core.minor_alleles import MinorAlleles
-from dlong.core.null_model import TRAIT, PersonScores
+from dlong.core.null_model import OWN_SLOPE, TRAIT, PersonScores
 
 RESULT = np.dtype([(name, float) for name in ("mlog10p", *ALLELE_EFFECTS)])
 # Dense sums are the faster from this share of carriers on. They lack small-sample corrections.
@@ -109,14 +109,33 @@ class VariantTests:
                 is_unsettled |= found[LEVEL].log_p < normal_log_p(LEAKING_Z)
                 most_z = most_z if self.trait.is_case is None else SADDLEPOINT_Z
             is_unsettled |= ~(np.abs(z) < most_z)
-            is_unsettled |= (sums[kind, "informs"] < LEAST_INFORMATIVE).any(axis=1)
+            is_unsettled |= (sums[self._informers[kind].tobytes()] < LEAST_INFORMATIVE).any(axis=1)
             expected = sums[kind, "a"] * self._share_left[kind]
             among = {s: sums[kind, s, "squared"] / expected for s in _shown_scales(kind, people)}
-            scales = {scale: sums[kind, scale, "u"] for scale in people.scales}
+            scales = {s: sums.get((kind, s, "u"), np.zeros(len(z))) for s in people.scales}
             tested = Estimate(z / np.sqrt(information), information**-0.5)
             among = dict.fromkeys(scales, np.zeros(len(z))) | among
             found[kind] = _Sums(normal_log_p(z), tested, scales, variance, among)
+        is_guarded = np.any(list(self._guarded(found).values()), axis=0) & ~is_unsettled
+        if self._guards and len(guarded := np.flatnonzero(is_guarded)):
+            sums = self._dense_guards.of(doses.take(guarded))
+            for kind, scale in self._guards:
+                found[kind].scales[scale][guarded] = sums[kind, scale]
         return self._results(found, doses.minor_is_ref), is_unsettled
+
+    @cached_property
+    def _guards(self) -> dict[tuple[Kind, str], np.ndarray]:
+        """The scores that only a variant under guard needs, which few variants are."""
+        return {
+            (kind, scale): u
+            for kind, people in self._people.items()
+            for scale, u in people.scales.items()
+            if scale not in (*_shown_scales(kind, people), OWN_SLOPE)
+        }
+
+    @cached_property
+    def _dense_guards(self) -> DenseSums:
+        return DenseSums(self._guards, {}, {}, self.place, self.n_places)  # type: ignore[arg-type]
 
     @cached_property
     def _informers(self) -> dict[Kind, np.ndarray]:
@@ -141,9 +160,12 @@ class VariantTests:
         linear: dict[Hashable, np.ndarray] = {}
         squared: dict[Hashable, np.ndarray] = {}
         for kind, people in self._people.items():
-            linear |= {(kind, scale, "u"): u for scale, u in people.scales.items()}
+            scales = people.scales.items()
+            linear |= {(kind, s, "u"): u for s, u in scales if (kind, s) not in self._guards}
             linear |= {(kind, "u"): people.u, (kind, "B"): people.B}
-            linear[kind, "informs"], squared[kind, "a"] = self._informers[kind], people.a
+            # Kinds that the same people inform share one count.
+            linear[self._informers[kind].tobytes()] = self._informers[kind]
+            squared[kind, "a"] = people.a
             for scale in _shown_scales(kind, people):
                 squared[kind, scale, "squared"] = people.scales[scale] ** 2
             if (strata := people.strata) is not None:
@@ -153,17 +175,21 @@ class VariantTests:
         related = {(k, "related"): each.related for k, each in self._people.items() if each.related}
         return DenseSums(linear, squared, related, self.place, self.n_places)  # type: ignore[arg-type]
 
+    def _guarded(self, found: dict[Kind, _Sums]) -> dict[Kind, np.ndarray]:
+        masks = under_guard(np.array([each.log_p for each in found.values()]))
+        return {
+            kind: mask | columns_with_slope(self._people[kind], each.scales, each.variance)
+            for (kind, each), mask in zip(found.items(), masks, strict=True)
+        }
+
     def _results(self, found: dict[Kind, _Sums], minor_is_ref: np.ndarray) -> np.ndarray:
         results, level = self.untested(len(minor_is_ref)), found[LEVEL]
-        sign = np.where(minor_is_ref, -1, 1)
-        masks = under_guard(np.array([each.log_p for each in found.values()]))
-        is_guarded = dict(zip(found, masks, strict=True))
+        sign, is_guarded = np.where(minor_is_ref, -1, 1), self._guarded(found)
         spread = carriers_spread(self._people[LEVEL], level.scales, level.variance)
         for kind, (log_p, tested, scales, variance, among) in found.items():
             people, own = self._people[kind], results[:, self.kinds.index(kind)]
             if kind != LEVEL and scales:
                 z = weakest_z(people, tested.beta / tested.se, scales, variance)
-                is_guarded[kind] |= columns_with_slope(people, scales, variance)
                 log_p = np.where(is_guarded[kind], normal_log_p(z), log_p)
             own["mlog10p"] = np.abs(log_p) / LOG_10
             scales = {scale: sign * S for scale, S in scales.items()}

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import dlong
-from dlong.association import variant_tests
+from dlong.association import scale_guard, variant_tests
 from dlong.core.kinds import LEVEL, TIME
 from dlong.execution.executor import LocalExecutor, Lost
 from dlong.outputs import gwas_ssf
@@ -134,6 +134,16 @@ def test_dense_sums_give_what_carriers_give(data, tmp_path, monkeypatch):
     dense = read(data.folder / "all")
     assert (dense["beta"] != by_carriers["beta"]).sum() > 10
     assert_alike(dense, by_carriers, se_within=0.02)
+
+
+def test_guards_are_summed_for_the_common_variants_that_need_them(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(scale_guard, "LEVEL_SIGNAL", 0.5)
+    options = {"tests": "time", "chrom": "1,2", "report": False}
+    dense = scanned(data.geno, data.null, tmp_path / "dense", **options)
+    is_raised = dense["p_value_time"] > read(data.folder / "all")["p_value_time"][dense.index]
+    assert is_raised[dense["effect_allele_frequency"].between(0.2, 0.8)].sum() > 3
+    monkeypatch.setattr(variant_tests, "DENSE_CARRIERS", 10**9)
+    assert_alike(dense, scanned(data.geno, data.null, tmp_path / "rare", **options), 0.02)
 
 
 def test_a_binary_trait_has_the_saddlepoints_of_gene_rows(data, tmp_path):
