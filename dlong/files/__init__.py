@@ -1,1 +1,1 @@
-"""Paths, text, tables, Zarr and staged output. Nothing here knows of genetics."""
+"""Paths, text, tables, Zarr and locks. Nothing here knows of genetics."""
