@@ -109,7 +109,7 @@ def model_inputs(job: Job, cohort: Cohort) -> dict[str, Any]:
 
 
 def fit_models(job: Job, study: Study, background: GeneticBackground) -> list[NullModel]:
-    options, shelf = job.settings[ModelOptions], Shelf(job.folder and job.folder.location)
+    options, shelf = job.settings[ModelOptions], Shelf(job.folder.location if job.folder else None)
     models = list(map(shelf.keep_model, _fit_each(job, study, background)))
     models.sort(key=lambda model: study.place(model.trait))
     models = list(map(shelf.keep_model, background.with_other_chromosomes(models, study.guard)))
@@ -197,7 +197,7 @@ def given_models(job: Job) -> list[NullModel]:
         if isinstance(given, NullModel):
             models.append(given)
         elif isinstance(given, str):
-            models += read_null(job.locate(given), job.folder and job.folder.location)
+            models += read_null(job.locate(given), job.folder.location if job.folder else None)
             if fit := _record_of_fit(job.locate(given)):
                 job.record.fit = fit
                 job.account.update(fit.account)

@@ -75,7 +75,9 @@ def leading_rows(rows: pd.DataFrame) -> pd.DataFrame:
     strengths = np.nan_to_num(np.column_stack(list(by_kind.values())), nan=-1)
     best = best_places(rows, strengths.max(axis=1))
     best = best[strengths[best].max(axis=1) >= 0]
-    return rows.iloc[best].assign(
+    # With many kinds, pandas warns of a fragmented table unless it is copied.
+    leading = rows.iloc[best].copy()
+    return leading.assign(
         kind=[kinds[place] for place in strengths[best].argmax(axis=1)],
         may_be_hit=np.bincount(gene, passes)[gene[best]] > 0,
     )
