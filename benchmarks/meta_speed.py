@@ -21,7 +21,7 @@ from dlong.files.storage import Location
 from dlong.outputs.summary_store import PartWriter, finish_summary, read_summary
 from dlong.scanner.summary_pieces import Pieces
 
-EXOME, N_COHORTS, PRIVATE_MAC = 20_000, 5, 3
+EXOME, N_COHORTS, PRIVATE_MAC, GENE_SPACING = 20_000, 5, 3, 1000
 MOST_SHARE = {"genes": 0.05, "variants": 0.25}
 
 
@@ -70,6 +70,9 @@ def five_cohorts(study, summary, copies):
             rows["z"] = rng.normal(size=rows.shape)
             rows["mlog10p_kernel"] = -np.log10(rng.random(rows.shape))
             own |= {name: real[name] + f"_{copy}" for name in ("gene", "gene_id")}
+            # As in a real summary, the genes are stored in the order of the genome.
+            own["chrom"] = np.full(n_genes, str(22 - (copies - 1 - copy) * 22 // copies), object)
+            own["start"] = own["end"] = 1 + GENE_SPACING * (copy * n_genes + np.arange(n_genes))
             own["rows"] = rows.ravel().view(float)
             if pairs is not None:
                 own["set"] = real["set"] + copy * n_genes
@@ -129,6 +132,10 @@ def exome_of_variants(arguments):
     stores = five_cohorts(study, "variants", copies)
     usage = measure(DLONG, "meta", *stores, "-o", study.folder / "meta", "--quiet")
     yield Figure("Five of 20,000 genes, from `variants`", usage, "2 GB", usage.gigabytes <= 2)
+    # A scan that keeps both cores busy, and has no start-up, is the strictest comparison.
+    scan = timed_scan(study, "genes")[0] * copies / 2
+    measured = f"{usage.wall / scan:.1f} times half the CPU of a scan ({scan:.0f} s)"
+    yield Figure("Their time on two cores", measured, "2 times", usage.wall <= 2 * scan)
 
 
 if __name__ == "__main__":

@@ -6,9 +6,10 @@ coordinate, so one reduction also serves every kernel of SKAT-O.
 
 import ctypes
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from numba.extending import get_cython_function_address
+from numba.extending import get_cython_function_address, register_jitable
 
 from dlong.association.tail import Mixture
 from dlong.core.jit import vector_kernel
@@ -39,7 +40,6 @@ def lanczos_mixture(
     size: int,
     trace: float,
     squared_norm: float,
-    most_steps: int | None = None,
 ) -> Mixture:
     """Approximate the distribution for a large matrix, which `multiply` applies to a vector.
 
@@ -47,30 +47,52 @@ def lanczos_mixture(
     matches the exact trace and Frobenius norm of the remainder. It is also shifted, to match a
     third moment from random probes, because rare variants leave a heavy remainder.
     """
-    steps = min(most_steps or LANCZOS_STEPS, size)
+    rng = np.random.default_rng(0)
+    terms = lanczos_terms(multiply, (), size, trace, squared_norm, LANCZOS_STEPS, rng)
+    return Mixture(*terms)
+
+
+@register_jitable
+def lanczos_terms(
+    multiply: Callable[..., np.ndarray],
+    operands: tuple[Any, ...],
+    size: int,
+    trace: float,
+    squared_norm: float,
+    most_steps: int,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray, float, float, float]:
+    """Return that mixture's fields, for ``multiply(x, *operands)``. A kernel can call it too."""
+    steps = min(most_steps, size)
     basis, diagonal, off_diagonal = np.empty((steps, size)), np.zeros(steps), np.zeros(steps)
-    rng, least = np.random.default_rng(0), 1e-10 * np.sqrt(squared_norm)
     vector = np.full(size, size**-0.5)
     for k in range(steps):
-        basis[k] = vector
-        diagonal[k], off_diagonal[k], vector = _step(multiply(vector), basis, k)
-        if off_diagonal[k] < least:
+        diagonal[k], off_diagonal[k], vector = _step(vector, multiply(vector, *operands), basis, k)
+        if off_diagonal[k] < 1e-10 * np.sqrt(squared_norm):
             # The subspace is invariant, yet large eigenvalues may lie outside it.
-            off_diagonal[k], vector = 0, _step(rng.normal(size=size), basis, k)[2]
-    leading = Mixture(diagonal, off_diagonal[:-1])
-    rest_trace, rest_squares = np.array([trace, squared_norm]) - leading.power_sums()[:2]
+            fresh = rng.standard_normal(size)
+            off_diagonal[k], vector = 0, _step(basis[k], fresh, basis, k)[2]
+    off_diagonal = off_diagonal[:-1]
+    rest_trace = trace - diagonal.sum()
+    rest_squares = squared_norm - np.sum(diagonal**2) - 2 * np.sum(off_diagonal**2)
     if rest_trace < 1e-9 * trace or rest_squares <= 0:
-        return leading
-    images = [multiply(_orthogonalise(z, basis)) for z in rng.normal(size=(SKEWNESS_PROBES, size))]
-    cubes_over_squares = sum(x @ multiply(x) for x in images) / sum(x @ x for x in images)
-    scale = max(cubes_over_squares, rest_squares / rest_trace)
+        return diagonal, off_diagonal, 0.0, 0.0, 0.0
+    cubes = squares = 0.0
+    for _ in range(SKEWNESS_PROBES):
+        x = multiply(_orthogonalise(rng.standard_normal(size), basis), *operands)
+        cubes, squares = cubes + x @ multiply(x, *operands), squares + x @ x
+    scale = max(cubes / squares, rest_squares / rest_trace)
     df = rest_squares / scale**2
-    return leading._replace(rest_scale=scale, rest_df=df, shift=rest_trace - scale * df)
+    return diagonal, off_diagonal, scale, df, rest_trace - scale * df
 
 
 @vector_kernel
-def _step(image: np.ndarray, basis: np.ndarray, k: int) -> tuple[float, float, np.ndarray]:
-    """Return an image's part along vector k, and the length and direction of what is new in it."""
+def _step(
+    vector: np.ndarray, image: np.ndarray, basis: np.ndarray, k: int
+) -> tuple[float, float, np.ndarray]:
+    """Keep vector k. Return its image's part along it, and the length and direction of the new."""
+    for j in range(len(vector)):
+        basis[k, j] = vector[j]
     new = _orthogonalise(image, basis[: k + 1])
     length = np.sqrt(new @ new)
     return basis[k] @ image, length, new / length

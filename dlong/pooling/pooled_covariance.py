@@ -9,11 +9,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 from scipy import linalg
 
 from dlong.association.perturbation import perturbed_mixture
 from dlong.association.scores import DENSE_LIMIT, FORMED_LIMIT
-from dlong.association.spectrum import exact_mixture, lanczos_mixture
+from dlong.association.spectrum import LANCZOS_STEPS, exact_mixture, lanczos_terms
 from dlong.association.tail import Mixture
 from dlong.association.triangles import minus_outer, mirror
 from dlong.core.jit import kernel, uint64, vector_kernel
@@ -54,7 +55,7 @@ class PooledCovariance:
         self.variance = self.diagonal - np.einsum("jk,jk->j", self.C, self.C)
 
     def times(self, x: np.ndarray) -> np.ndarray:
-        return _times(*self.pairs, self.diagonal, self.C, x)
+        return _times(x, *self.pairs, self.diagonal, self.C)
 
     def log_sf(self, q: float, may_be_rough: bool = False) -> float:
         """Return the tail of the sum of the squared columns at q."""
@@ -76,15 +77,13 @@ class PooledCovariance:
     @cached_property
     def _mixture(self) -> Mixture:
         if len(self.C) > DENSE_LIMIT // 4:
-            return self._lanczos(None)
+            return self._lanczos(LANCZOS_STEPS)
         mirror(self._triangle)
         return _without_negatives(exact_mixture(self._triangle, np.ones(len(self.C))))
 
-    def _lanczos(self, steps: int | None) -> Mixture:
-        C = self.C
-        squares = _sparse_squares(*self.pairs, self.diagonal, C) + np.sum((C.T @ C) ** 2)
-        found = lanczos_mixture(self.times, len(C), self.variance.sum(), squares, steps)
-        return _without_negatives(found)
+    def _lanczos(self, steps: int) -> Mixture:
+        operands, rng = (*self.pairs, self.diagonal, self.C), np.random.default_rng(0)
+        return _without_negatives(Mixture(*_lanczos(operands, self.variance.sum(), steps, rng)))
 
 
 def _without_negatives(mixture: Mixture) -> Mixture:
@@ -148,14 +147,27 @@ def _pooled_pairs(
     return rows[:n_kept], others[:n_kept], values[:n_kept]
 
 
+@kernel
+def _lanczos(operands: tuple, trace: float, steps: int, rng: np.random.Generator) -> tuple:
+    """One call, since threads that trade the GIL at every step gain nothing from each other."""
+    size, squares = len(operands[-1]), _squared_norm(*operands)
+    return lanczos_terms(_multiply, operands, size, trace, squares, steps, rng)
+
+
+@register_jitable
+def _multiply(x: np.ndarray, *operands: np.ndarray) -> np.ndarray:
+    """numba would not cache a kernel that passes on `_times` itself."""
+    return _times(x, *operands)
+
+
 @vector_kernel
 def _times(
+    x: np.ndarray,
     i: np.ndarray,
     j: np.ndarray,
     value: np.ndarray,
     diagonal: np.ndarray,
     C: np.ndarray,
-    x: np.ndarray,
 ) -> np.ndarray:
     image, e = diagonal * x, 0
     if C.size:
@@ -172,11 +184,11 @@ def _times(
 
 
 @vector_kernel
-def _sparse_squares(
+def _squared_norm(
     i: np.ndarray, j: np.ndarray, value: np.ndarray, diagonal: np.ndarray, C: np.ndarray
 ) -> float:
-    """Return ``|R - CC'|^2 - |CC'|^2``, in the Frobenius norm."""
-    total = 0.0
+    """Return the sum of the squares of ``R - CC'``."""
+    total = np.sum((C.T @ C) ** 2) if C.size else 0.0
     for e in range(len(value)):
         total += 2 * value[e] * (value[e] - 2 * _product(C[i[e]], C[j[e]]))
     for row in range(len(C)):
