@@ -161,8 +161,10 @@ def _unions(
     members = pooling.consortium.members
     readers = [[PartReader(index) for index in own] for own in pooling.indexes]
     n_people = np.array([m.about.n_people * (i != batch.left_out) for i, m in enumerate(members)])
-    for at, position in enumerate(batch.positions):
-        holdings = []
+    # Neighbours on the genome share chunks, however the cohorts' files listed their sets.
+    order = np.lexsort((sets.start[batch.positions], sets.chrom[batch.positions].astype(str)))
+    for at in order.tolist():
+        position, holdings = batch.positions[at], []
         for i, member in enumerate(members):
             if i != batch.left_out and (gene := member.gene_of[position]) >= 0:
                 part, own = pooling.homes[i][gene]
