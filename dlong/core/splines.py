@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import scipy  # Its submodules load on first use, and a scan needs none of this one.
 
 from dlong.core.errors import InputError
 
@@ -44,7 +43,7 @@ def bs(
     df = degree if df is None else _whole("df", df, degree, MAX_DF)
     if _has_no_basis(x):
         return x
-    return scipy.interpolate.BSpline.design_matrix(
+    return BSpline.design_matrix(
         x, _knots(x, df - degree, knots, degree), degree
     ).toarray()[:, 1:]
 
@@ -56,9 +55,9 @@ def ns(x: np.ndarray, df: int = 1, knots: Sequence[float] | None = None) -> np.n
         return x
     all_knots = _knots(x, df - 1, knots, 3)
     without_first = np.eye(len(all_knots) - 4)[:, 1:]
-    curvature = scipy.interpolate.BSpline(all_knots, without_first, 3)(all_knots[[0, -1]], nu=2)
+    curvature = BSpline(all_knots, without_first, 3)(all_knots[[0, -1]], nu=2)
     straight = np.linalg.qr(curvature.T, mode="complete")[0][:, 2:]
-    return scipy.interpolate.BSpline.design_matrix(x, all_knots, 3) @ (without_first @ straight)
+    return BSpline.design_matrix(x, all_knots, 3) @ (without_first @ straight)
 
 
 def poly(x: np.ndarray, degree: int = 1, raw: bool = False) -> np.ndarray:
