@@ -95,14 +95,14 @@ class Gram:
     def _add_rare(self, rows: np.ndarray, start: int) -> None:
         """Add to the rows from `start` on. With `nearly`, those must be all the rows."""
         alleles, a, pairs = self.alleles, self.people.a, self.people.related
-        related = (_NOBODY, _NOBODY) if pairs is None else (pairs.row, pairs.person)
+        one, other = (_NOBODY, _NOBODY) if pairs is None else (pairs.row, pairs.person)
         known, key = _known.setdefault(alleles, {}), self.nearly and (pairs or True)
         if key not in known:
             columns = *self._columns, alleles.called, self.nearly, self.is_common
-            known[key] = ByPerson(*_by_person(*columns, *related, len(a)))
+            known[key] = ByPerson(*_by_person(*columns, one, other, len(a)))
         _add_own(rows, start, *known[key], a)
         if pairs is not None:
-            _add_relatives(rows, start, *known[key][:4], *related, pairs.value)
+            _add_relatives(rows, start, *known[key][:4], one, other, pairs.value)
 
     def common_columns(self) -> np.ndarray:
         """Return the columns of the common variants, shape (variants, common)."""

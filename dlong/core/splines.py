@@ -39,17 +39,19 @@ def bs(
     x: np.ndarray, df: int | None = None, knots: Sequence[float] | None = None, degree: int = 3
 ) -> np.ndarray:
     """Return B-splines without the first, which the intercept stands for."""
+    from scipy.interpolate import BSpline  # slow to import, and a scan needs none
+
     degree = _whole("degree", degree, 1, MAX_DEGREE)
     df = degree if df is None else _whole("df", df, degree, MAX_DF)
     if _has_no_basis(x):
         return x
-    return BSpline.design_matrix(
-        x, _knots(x, df - degree, knots, degree), degree
-    ).toarray()[:, 1:]
+    return BSpline.design_matrix(x, _knots(x, df - degree, knots, degree), degree).toarray()[:, 1:]
 
 
 def ns(x: np.ndarray, df: int = 1, knots: Sequence[float] | None = None) -> np.ndarray:
     """Return cubic splines whose second derivative is zero at both ends."""
+    from scipy.interpolate import BSpline
+
     df = _whole("df", df, 1, MAX_DF)
     if _has_no_basis(x):
         return x
