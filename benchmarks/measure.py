@@ -43,7 +43,7 @@ def measure(*command: object, repeats: int = 1) -> Usage:
 
 def ratio(work: str, usage: Usage, base: Usage, most: float) -> Figure:
     times = usage.wall / base.wall
-    measured = f"{times:.1f} times ({usage.wall:.1f} s against {base.wall:.1f} s)"
+    measured = f"{times:.2f} times ({usage.wall:.1f} s against {base.wall:.1f} s)"
     return Figure(work, measured, f"{most} times", times <= most)
 
 

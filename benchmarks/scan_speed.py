@@ -36,16 +36,19 @@ def plain(arguments):
 
 
 def further_tests(arguments):
-    study = Study.sized(arguments.folder)
-    base, with_slope = study.scan(*RARE), study.null("slope", "--tests", "time")
-    yield ratio("Gene by time", study.scan(*RARE, "--tests", "time", null=with_slope), base, 4)
+    """With 1,000 genes, so that starting up is the smaller part."""
+    study = Study.sized(arguments.folder, genes=1000)
+    base = study.scan(*RARE)
     for name, asked in {
+        "Gene by time": ("--tests", "time"),
         "Variability": ("--tests", "variability"),
         "Gene by dose, within people": ("--interaction", "dose"),
         "Gene by sex, between people": ("--interaction", "sex"),
     }.items():
         tests, null = asked * (asked[0] == "--tests"), study.null(asked[1], *asked)
         yield ratio(name, study.scan(*RARE, *tests, null=null), base, 1.4)
+    study = Study.sized(arguments.folder)
+    base = study.scan(*RARE)
     yield ratio("SKAT-O", study.scan(*RARE, "--tests", "skato"), base, 4)
 
 
@@ -82,9 +85,11 @@ def masks(arguments):
 
 def missing_calls(arguments):
     none, some = (Study.sized(arguments.folder, missing=share) for share in (0, 0.02))
-    base, gappy = (study.scan(*RARE, null=none.null()).cpu for study in (none, some))
-    measured = f"{gappy / base:.1f} times ({gappy:.1f} s of CPU against {base:.1f} s)"
-    yield Figure("2% of calls missing, against none", measured, "2 times", gappy <= 2 * base)
+    base, gappy = (study.scan(*RARE, null=none.null()) for study in (none, some))
+    yield ratio("2% of calls missing, against none", gappy, base, 2)
+    start = none.scan(*RARE, "--genes", "GENE0").cpu
+    a_gene = (f"{1000 * (usage.cpu - start) / 200:.1f} ms" for usage in (gappy, base))
+    yield Figure("Their CPU for each gene", " against ".join(a_gene))
 
 
 def floor(arguments):

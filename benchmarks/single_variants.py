@@ -68,7 +68,7 @@ def speed(n_variants, arguments):
     times = theirs.cpu / level.cpu
     yield Figure("Level", f"{level}: {times:.1f} times REGENIE in CPU", "5 times", times >= 5)
     times = three.cpu / level.cpu
-    yield Figure("Three kinds", f"{three}: {times:.1f} times the level", "1.5 times", times <= 1.5)
+    yield Figure("Three kinds", f"{three}: {times:.2f} times the level", "1.5 times", times <= 1.5)
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def perturbed_mixture(
     if len(d) < FEWEST_VARIANTS or not (gains := Mixture(d, np.zeros(len(d) - 1)).gains(d, q))[1]:
         return None
     x = w**2 * gains[0]
-    order, n_leading = np.argsort(-x * off_diagonal_sums(V, x, True)), 10 + len(d) // 16
+    order, n_leading = np.argsort(-x * off_diagonal_sums(V, x, True)), 10 + len(d) // 24
     while n_leading <= MOST_LEADING * len(d):
         mixture, error = _stand_in(V, w, order[:n_leading], q)
         if error < tolerance:
@@ -86,9 +86,15 @@ def _higher_orders(
 ) -> float:
     """Estimate ``|tr X^3| / 6 + tr X^4 / 8``, for the off-diagonal X of ``yMy``.
 
-    A probe z gives z'X^3z. Their root mean square holds the noise too, which errs on the safe side.
+    With T its minor block and E its leading rows, ``tr X^3 = tr T^3 + 3 tr ETE'``. That is the mean
+    of u'Tu, for the minor part u of X times a probe whose leading part has a variance of 3. The
+    root mean square over the probes holds their noise too, which errs on the safe side.
     """
+    for j in leading:
+        probes[:, j] *= 3**0.5
     once = _times_off_diagonal(V, minor, rows, leading, y, probes)
+    for j in leading:
+        once[:, j] = 0.0
     twice = _times_off_diagonal(V, minor, rows, leading, y, once)
     third = fourth = 0.0
     for probe in range(len(probes)):

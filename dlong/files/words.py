@@ -1,11 +1,9 @@
-"""The one rule for splitting users' lines: into words at blanks, or into cells at a separator.
+"""The one rule for splitting users' lines into words at blanks.
 
-Words are held in Arrow arrays, since lists of variants run to millions. Cells follow the rules
-of CSV, so they may be empty or hold spaces.
+Words are held in Arrow arrays, since lists of variants run to millions.
 """
 
-import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -194,27 +192,3 @@ def _close_up(
             lines[row], offsets[row + 1], row = line, word, row + 1
         at += 1
     return lines[:row], offsets[: row + 1], ends[: word + 1]
-
-
-def split_records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield the cells of each record, which may span lines, after the number of its first."""
-    reader, start = csv.reader(lines, delimiter=separator), 1
-    try:
-        for cells in reader:
-            yield start, cells
-            start = reader.line_num + 1
-    except csv.Error:
-        # An endless cell: the wrong separator, or a quote that is never closed.
-        yield start, ["?"]
-
-
-def separator_of(line: str) -> str:
-    """Return the first of tab, semicolon, comma and bar that a line has, or else a space."""
-    return next((mark for mark in "\t;,|" if mark in line), " ")
-
-
-def split_cells(line: str, separator: str | None = None) -> list[str]:
-    """Split one line into unpadded cells. A run of spaces is one separator."""
-    separator = separator or separator_of(line)
-    text = " ".join(line.split()) if separator == " " else line.replace("\n", " ")
-    return [cell.strip(' \t"') for _, cells in split_records([text], separator) for cell in cells]

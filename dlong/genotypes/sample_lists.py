@@ -16,10 +16,10 @@ import pyarrow.compute as pc
 from dlong.core.account import Account, Count
 from dlong.core.errors import InputError
 from dlong.core.people import ROUNDED_ID, Roster, slip_between, without_family
+from dlong.files.separators import separator_of, split_cells
 from dlong.files.tables import list_lines, source_name
 from dlong.files.tables.cells import PADDING
 from dlong.files.tables.header import folded
-from dlong.files.words import separator_of, split_cells
 from dlong.genotypes.fileset import SECTION, SEX_CODES
 from dlong.options.base import Source
 

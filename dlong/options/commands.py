@@ -6,6 +6,7 @@ the groups of options, last to first, and names again those that Python takes wi
 
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, Field, dataclass, field, fields
+from functools import cached_property
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from dlong.options.base import (
@@ -60,11 +61,11 @@ class Command(Generic[Parameters]):
             bases = bases[0].__bases__
         return bases[::-1]
 
-    @property
+    @cached_property
     def options(self) -> dict[str, Field[Any]]:
         return {declared.name: declared for group in self.groups for declared in fields(group)}
 
-    @property
+    @cached_property
     def required(self) -> list[str]:
         return [name for name in self.options if self.default(name) is MISSING]
 

@@ -10,9 +10,9 @@ import numpy as np
 from dlong.core.account import Account, Count
 from dlong.core.errors import InputError
 from dlong.core.variant_sets import VariantSets
+from dlong.files.separators import separator_of, split_cells
 from dlong.files.tables import list_lines, source_name
 from dlong.files.text import as_location
-from dlong.files.words import separator_of, split_cells
 from dlong.options.base import Source
 from dlong.sets.set_files import is_summary
 from dlong.sets.set_names import count

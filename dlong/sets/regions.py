@@ -9,8 +9,9 @@ import pandas as pd
 
 from dlong.core.account import Account
 from dlong.core.errors import InputError
+from dlong.files.separators import split_cells
 from dlong.files.tables import Column, list_lines, open_table, source_name
-from dlong.files.words import numbered_lines, split_cells
+from dlong.files.words import numbered_lines
 from dlong.genotypes.variant_index import MAX_POSITION
 from dlong.options.base import Source
 from dlong.options.sets import SetOptions

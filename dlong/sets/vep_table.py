@@ -12,9 +12,9 @@ from dlong.core.chromosomes import build_named
 from dlong.core.errors import InputError
 from dlong.core.variant_names import Change, joined, leftmost
 from dlong.core.variant_sets import pairs_between
+from dlong.files.separators import separator_of, split_cells
 from dlong.files.tables import list_lines
 from dlong.files.text import File
-from dlong.files.words import separator_of, split_cells
 from dlong.genotypes.variant_finder import spelled_labels
 from dlong.genotypes.variant_index import locus_keys, text_array
 from dlong.sets.annotations import Annotations, with_aliases

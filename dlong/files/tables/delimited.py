@@ -14,11 +14,11 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from dlong.core.errors import InputError
+from dlong.files.separators import split_records
 from dlong.files.tables.cells import DOUBTFUL, MISSING, decimal_mark
 from dlong.files.tables.header import SAMPLED_ROWS, SEARCHED_ROWS, Column, best_header, filled
 from dlong.files.tables.table import Sheet
 from dlong.files.text import File
-from dlong.files.words import split_records
 
 _SAMPLED_CHARACTERS, _PARSED_BYTES = 1 << 20, 1 << 22
 # Python takes seconds to parse this many records, in search of a line's number.
