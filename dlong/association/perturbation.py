@@ -18,8 +18,8 @@ from dlong.association.tail import Mixture
 from dlong.association.triangles import off_diagonal_sums, weighted_rows
 from dlong.core.jit import vector_kernel
 
-# The largest estimated error, relative to p. The true error is mostly a hundred times smaller.
-TOLERANCE = 1e-7
+# The largest estimated error, relative to p. The true error is mostly far smaller.
+TOLERANCE = 5e-8
 # With fewer variants, or a larger share of leading ones, the full reduction is as quick.
 FEWEST_VARIANTS, MOST_LEADING = 110, 1 / 3
 # Equal variances are set this share of the largest apart, so that every gap has a width.
