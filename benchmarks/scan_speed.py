@@ -35,9 +35,8 @@ def plain(arguments):
     yield Figure("Fit, scan and report", run, "25 s", run.wall <= 25)
 
 
-def further_tests(arguments):
-    """With 1,000 genes, so that starting up is the smaller part."""
-    study = Study.sized(arguments.folder, genes=1000)
+def further_tests(arguments, genes=200):
+    study = Study.sized(arguments.folder, genes=genes)
     base = study.scan(*RARE)
     for name, asked in {
         "Gene by time": ("--tests", "time"),
@@ -46,10 +45,13 @@ def further_tests(arguments):
         "Gene by sex, between people": ("--interaction", "sex"),
     }.items():
         tests, null = asked * (asked[0] == "--tests"), study.null(asked[1], *asked)
-        yield ratio(name, study.scan(*RARE, *tests, null=null), base, 1.4)
-    study = Study.sized(arguments.folder)
-    base = study.scan(*RARE)
-    yield ratio("SKAT-O", study.scan(*RARE, "--tests", "skato"), base, 4)
+        yield ratio(f"{name}, {genes:,} genes", study.scan(*RARE, *tests, null=null), base, 1.4)
+    yield ratio(f"SKAT-O, {genes:,} genes", study.scan(*RARE, "--tests", "skato"), base, 4)
+
+
+def further_tests_of_1000(arguments):
+    """Here starting up is the smaller part."""
+    return further_tests(arguments, 1000)
 
 
 def traits(arguments):
@@ -122,5 +124,5 @@ def floor(arguments):
 
 
 if __name__ == "__main__":
-    cases = (plain, further_tests, traits, masks, missing_calls, floor)
+    cases = (plain, further_tests, further_tests_of_1000, traits, masks, missing_calls, floor)
     run_cases(__doc__, {case.__name__: case for case in cases})

@@ -148,7 +148,8 @@ def side_effects(
     The effect on the level holds at the carriers' mean of the column, weighted by the level's
     information `a`. There it is independent of the `slope` along the column.
     """
-    mean, found = np.average(modifier.mean[carriers], weights=a[carriers] + 1e-300), {}
+    weights = a.take(carriers) + 1e-300
+    mean, found = modifier.mean.take(carriers) @ weights / weights.sum(), {}
     for side, value in {"low": modifier.low, "high": modifier.high}.items():
         found[f"beta_{side}"] = level.beta + (value - mean) * slope.beta
         found[f"se_{side}"] = np.hypot(level.se, (value - mean) * slope.se)
