@@ -1,6 +1,6 @@
 """Bias of effects in the trait's units, and coverage of their 95% intervals.
 
-python -m validation.effects [--sets N] [--people N] [--seed N]
+python -m validation.effects [--sets N] [--cohorts N] [--people N] [--seed N]
 
 A twentieth of the people have an effect, and each gene's carriers are drawn from them.
 """
@@ -100,14 +100,16 @@ def accuracy(design: Design, people: int, n_sets: int, seed: int) -> pd.DataFram
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in (("sets", 2000), ("people", 100_000), ("seed", 1)):
+    for name, default in (("sets", 500), ("cohorts", 4), ("people", 100_000), ("seed", 1)):
         parser.add_argument(f"--{name}", type=int, default=default)
     args, missed = parser.parse_args(), False
     print("| Trait and effect | Column | Carriers | Bias | Coverage |\n|---|---|---:|---:|---:|")
     for name, design in DESIGNS.items():
-        for _, column, n, bias, covered in accuracy(
-            design, args.people, args.sets, args.seed
-        ).itertuples():
+        # A cohort's genes all draw on the same affected people, and so share one sampling error.
+        seeds = range(args.seed, args.seed + args.cohorts)
+        found = pd.concat(accuracy(design, args.people, args.sets, seed) for seed in seeds)
+        means = found.groupby(["column", "carriers"], sort=False).mean()
+        for (column, n), bias, covered in means.itertuples():
             print(f"| {name} | `{column}` | {n} | {bias:+.1%} | {covered:.1%} |", flush=True)
             missed |= abs(bias) > MOST_BIAS or covered < LEAST_COVERAGE
     return int(missed)
