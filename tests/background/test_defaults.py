@@ -181,7 +181,7 @@ def test_one_large_sibship_does_not_cost_the_others_their_pairs_and_predictions(
 
 
 def test_a_trait_that_fails_after_its_fit_spares_the_others(groups, monkeypatch):
-    def subtracted(model, predicted):
+    def subtracted(model, *predicted):
         if model.trait == "skewed":
             raise np.linalg.LinAlgError("singular")
         return model
