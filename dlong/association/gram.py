@@ -8,7 +8,7 @@ import numpy as np
 
 from dlong.association.triangles import mirror
 from dlong.core.jit import AHEAD, kernel, prefetch, vector_kernel
-from dlong.core.minor_alleles import MinorAlleles
+from dlong.core.minor_alleles import MinorAlleles, column_products
 from dlong.core.null_model import PersonScores
 
 # A variant with entries for more than this share of people is multiplied densely.
@@ -66,7 +66,9 @@ class Gram:
         return V
 
     def diagonal(self) -> np.ndarray:
-        return _diagonal(*self._columns, self.people.a) + self.diagonal_of_relatives()
+        offsets, person, dose = self._columns
+        own = column_products(offsets, person, dose**2, self.people.a)
+        return own + self.diagonal_of_relatives()
 
     def diagonal_of_relatives(self) -> np.ndarray | float:
         if self.people.related is None:
@@ -235,17 +237,6 @@ def _add_columns(
         for place, k in enumerate(common):
             if k < j or (k > j and not is_common[j]):
                 V[max(j, k), min(j, k)] += columns[j, place]
-
-
-@kernel
-def _diagonal(
-    offsets: np.ndarray, person: np.ndarray, dose: np.ndarray, a: np.ndarray
-) -> np.ndarray:
-    totals = np.zeros(len(offsets) - 1)
-    for j in range(len(totals)):
-        for e in range(offsets[j], offsets[j + 1]):
-            totals[j] += dose[e] ** 2 * a[person[e]]
-    return totals
 
 
 @kernel

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from dlong.core.carriers import Carriers
-from dlong.core.jit import kernel
+from dlong.core.jit import kernel, vector_kernel
 
 # Sparse columns over people: offsets, person and value.
 Columns = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -93,7 +93,7 @@ class MinorAlleles:
 
     def transposed_times(self, by_person: np.ndarray) -> np.ndarray:
         """Return G'x."""
-        return _transposed_times(self.offsets, self.person, self.dose, by_person)
+        return column_products(self.offsets, self.person, self.dose, by_person)
 
     def carriers(self, variants: np.ndarray, n_people: int) -> tuple[np.ndarray, np.ndarray]:
         """Return who carries any of these variants, as a mask, and how many carry each.
@@ -294,10 +294,11 @@ def _times(
     return totals
 
 
-@kernel
-def _transposed_times(
+@vector_kernel
+def column_products(
     offsets: np.ndarray, person: np.ndarray, dose: np.ndarray, by_person: np.ndarray
 ) -> np.ndarray:
+    """Multiply each of some `Columns` by a vector over people."""
     totals = np.empty(len(offsets) - 1)
     for j in range(len(totals)):
         total = 0.0

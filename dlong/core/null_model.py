@@ -9,9 +9,9 @@ from dlong.core.adjustment import Adjustment
 from dlong.core.chromosomes import ANY_OTHER, ELSEWHERE, is_autosome
 from dlong.core.cohort import Cohort
 from dlong.core.errors import InputError
-from dlong.core.jit import vector_kernel
 from dlong.core.kinds import LEVEL, Kind
 from dlong.core.kinship import Kinship
+from dlong.core.minor_alleles import column_products
 
 TRAIT, LOG, CHANGE_RANKS = "trait", "log", "change_ranks"
 OWN_SLOPE, ABOUT_LINE = "own_slope", ("line", "line_trait")
@@ -40,17 +40,6 @@ class RelatedPairs:
     @cached_property
     def row(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.offsets) - 1, dtype=np.int32), np.diff(self.offsets))
-
-
-@vector_kernel
-def _times(offsets: np.ndarray, person: np.ndarray, value: np.ndarray, x: np.ndarray) -> np.ndarray:
-    product = np.empty(len(x))
-    for row in range(len(x)):
-        total = 0.0
-        for entry in range(offsets[row], offsets[row + 1]):
-            total += value[entry] * x[person[entry]]
-        product[row] = total
-    return product
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,7 +191,7 @@ class PersonScores:
         """Multiply a vector over people by A."""
         product = self.a * x
         if (pairs := self.related) is not None:
-            product += _times(pairs.offsets, pairs.person, pairs.value, np.array(x, float))
+            product += column_products(pairs.offsets, pairs.person, pairs.value, np.array(x, float))
         return product
 
     def times_Q(self, x: np.ndarray) -> np.ndarray:
