@@ -41,6 +41,13 @@ def relatives_of(people: PersonScores) -> tuple[np.ndarray, np.ndarray, np.ndarr
     return _UNRELATED if pairs is None else (pairs.offsets, pairs.person, pairs.value)
 
 
+def diagonal_of_relatives(alleles: MinorAlleles, people: PersonScores) -> np.ndarray | float:
+    """Return what pairs of relatives add to the diagonal of G'AG."""
+    if people.related is None:
+        return 0.0
+    return _between_relatives(alleles.offsets, alleles.person, alleles.dose, *relatives_of(people))
+
+
 class Gram:
     """G'AG, in pieces small enough for a region whose whole matrix would not fit in memory.
 
@@ -68,12 +75,7 @@ class Gram:
     def diagonal(self) -> np.ndarray:
         offsets, person, dose = self._columns
         own = column_products(offsets, person, dose**2, self.people.a)
-        return own + self.diagonal_of_relatives()
-
-    def diagonal_of_relatives(self) -> np.ndarray | float:
-        if self.people.related is None:
-            return 0.0
-        return _between_relatives(*self._columns, *relatives_of(self.people))
+        return own + diagonal_of_relatives(self.alleles, self.people)
 
     def squared_norm(self, weights: np.ndarray) -> float:
         """Return the squared Frobenius norm of ``diag(w) G'AG diag(w)``."""
@@ -291,6 +293,7 @@ def _times_A(
     relative: np.ndarray,
     pair_value: np.ndarray,
 ) -> np.ndarray:
+    """Do `PersonScores.times_A` for many columns, in one pass over the pairs."""
     product = np.empty_like(dense)
     for i in range(len(a)):
         for k in range(dense.shape[1]):

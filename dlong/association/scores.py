@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from dlong.association import imputed_pairs, triangles
-from dlong.association.gram import BLOCK_CELLS, COMMON_SHARE, Gram
+from dlong.association.gram import BLOCK_CELLS, COMMON_SHARE, Gram, diagonal_of_relatives
 from dlong.association.perturbation import perturbed_mixture
 from dlong.association.spectrum import exact_mixture, lanczos_mixture
 from dlong.association.tail import Mixture
@@ -82,7 +82,7 @@ class RegionScores:
     @cached_property
     def V(self) -> np.ndarray:
         """The dense covariance, formed on first use."""
-        triangles.mirror(V := self._triangle(nearly=False))
+        triangles.mirror(V := self.lower_triangle)
         return V
 
     @property
@@ -138,7 +138,7 @@ class RegionScores:
                 burden, explained = self.by_person(weights), weights @ self.C
                 variance = float(burden @ self.people.times_A(burden) - explained @ explained)
             else:
-                variance = triangles.quadratic_form(self._triangle(nearly=False), weights)
+                variance = triangles.quadratic_form(self.lower_triangle, weights)
             is_left = variance > COLLINEAR * (weights**2 @ self.unadjusted)
             self._burdens[key] = variance if is_left else 0.0
         return self._burdens[key]
@@ -206,7 +206,7 @@ def region_scores(alleles: MinorAlleles, people: PersonScores) -> RegionScores:
         sums = _sums(alleles.offsets, alleles.person, alleles.dose, people.rows)
     unadjusted, S, *on_scales = sums[:, : 2 + n_scales].T.copy()
     if people.related is not None:
-        unadjusted += Gram(alleles, people).diagonal_of_relatives()
+        unadjusted += diagonal_of_relatives(alleles, people)
     C, scales = sums[:, 2 + n_scales :].copy(), dict(zip(people.scales, on_scales, strict=True))
     return RegionScores(people, alleles, np.arange(len(S)), (S, C, unadjusted), scales)
 
