@@ -7,6 +7,7 @@ from dataclasses import fields, replace
 
 import pandas as pd
 
+from dlong.core.account import some_names
 from dlong.core.chromosomes import MOST_AUTOSOMES, in_order
 from dlong.core.errors import InputError
 from dlong.files.storage import Location
@@ -94,8 +95,7 @@ def gap(scans: Sequence[RunRecord], genes: pd.DataFrame) -> str | None:
     n_listed = max((_sets_listed(scan) for scan in pieces if not scan.chromosomes), default=0)
     for trait, own in genes.groupby("trait", sort=False):
         if lacking := in_order(expected.union(genes["chrom"]).difference(own["chrom"])):
-            more = f" and {len(lacking) - 25:,} more" if len(lacking) > 25 else ""
-            return f"{trait} has no results for chromosome {', '.join(lacking[:25])}{more}"
+            return f"{trait} has no results for chromosome {some_names(lacking, 25)}"
         if len(own) < (n_genes := max(n_listed, genes["gene_id"].nunique())):
             return f"{trait} has results for {len(own):,} of the {n_genes:,} genes"
     if len({scan.options["write_variants"] for scan in scans}) > 1:

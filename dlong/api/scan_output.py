@@ -10,7 +10,7 @@ import xarray as xr
 
 from dlong.api.job import Job
 from dlong.api.single_variants import variant_overviews
-from dlong.core.account import Count
+from dlong.core.account import Count, some_names
 from dlong.core.gene_detail import GeneDetail
 from dlong.core.null_model import NullModel
 from dlong.files.storage import Location
@@ -143,5 +143,4 @@ def count_statuses(job: Job, table: pd.DataFrame) -> None:
 
 
 def _genes_with(table: pd.DataFrame, status: str) -> str:
-    names = table.loc[table["status"] == status, "gene"].unique()
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+    return some_names(table.loc[table["status"] == status, "gene"].unique())

@@ -9,6 +9,7 @@ import xarray as xr
 
 from dlong.api.job import Job, open_job
 from dlong.api.verb import verb
+from dlong.core.account import some_names
 from dlong.core.errors import InputError
 from dlong.core.variant_sets import VariantSets
 from dlong.files.arrays import write_dataset
@@ -16,7 +17,6 @@ from dlong.files.storage import keep_private
 from dlong.options.commands import GENE_SCORES, Settings
 from dlong.options.selection import GeneScoreOptions
 from dlong.selection.stored_genes import StoredGenes
-from dlong.selection.trait_selection import some_terms
 from dlong.sets.pathways import limit_to_pathway
 
 STORE, FORMAT_VERSION = "gene_scores.zarr", 1
@@ -82,7 +82,7 @@ def _labels(job: Job, genes: StoredGenes, samples: pd.DataFrame) -> xr.Dataset:
     job.record.complete = failed.empty
     if len(failed):
         job.account.warn(
-            "{genes} kept killing workers, and have no scores (NaN).", genes=some_terms(failed)
+            "{genes} kept killing workers, and have no scores (NaN).", genes=some_names(failed)
         )
     variables = {name: ("genes", np.asarray(table[name])) for name in table}
     variables["sample_id"] = "samples", samples["iid"].to_numpy(object)

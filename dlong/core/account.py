@@ -118,6 +118,12 @@ def _typed(value: object) -> Value:
     return float(value) if isinstance(value, Real) else str(value)
 
 
+def some_names(names: Iterable[str], most: int = 5) -> str:
+    """List the first genes, columns or chromosomes, and count the rest. It is not for people."""
+    names = list(names)
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
 def types_to_json(messages: Iterable[str]) -> dict[str, Any]:
     """Return what to store beside the messages' text, for `with_types`."""
     return {str(each): _to_json(each) for each in messages if isinstance(each, Message)}

@@ -16,6 +16,7 @@ from dlong.options.meta import MetaOptions
 from dlong.pooling.common_units import require_same, set_factors
 from dlong.pooling.members import SECTION, Member
 from dlong.sets.mask_rules import Rule
+from dlong.sets.set_names import VERSIONED_ID
 
 _LIFT = "Lift one cohort's genotypes over, or pool --summary genes of named genes."
 
@@ -141,7 +142,7 @@ def same_genes(known: pd.DataFrame, own: pd.DataFrame) -> np.ndarray:
     """Return each of `own`'s place in `known`, or -1: by its ID without a version, else by name."""
 
     def keys(table: pd.DataFrame, column: str) -> pd.Series:
-        names = table[column].astype(str).str.replace(r"^(ENS[A-Z]*\d+)\.\d+$", r"\1", regex=True)
+        names = table[column].astype(str).str.replace(VERSIONED_ID.pattern, r"\1", regex=True)
         return (table["chrom"].astype(str) + " " + names).reset_index(drop=True)
 
     places = np.full(len(own), -1)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dlong.core.account import Account, Count, Message
+from dlong.core.account import Account, Count, Message, some_names
 from dlong.core.cohort import Cohort
 from dlong.execution.checkpoints import Checkpoints
 from dlong.execution.executor import Executor, Lost
@@ -188,10 +188,6 @@ def _fill_frequencies(
     return len(finished)
 
 
-def some_terms(terms: pd.Series) -> str:
-    return ", ".join(terms.iloc[:5]) + (f" and {len(terms) - 5:,} more" if len(terms) > 5 else "")
-
-
 def _explain(
     table: pd.DataFrame, shortlist: Shortlist, summary: dict[str, Any], account: Account
 ) -> None:
@@ -215,7 +211,7 @@ def _explain(
             account.warn(
                 "For {trait}, {genes} {message}",
                 trait=trait,
-                genes=some_terms(table.loc[applies, "term"]),
+                genes=some_names(table.loc[applies, "term"]),
                 message=message,
             )
     for model in ("selected", "full"):

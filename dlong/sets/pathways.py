@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from dlong.core.account import Account, Count
+from dlong.core.account import Account, Count, some_names
 from dlong.core.errors import InputError
 from dlong.core.variant_sets import VariantSets
 from dlong.files.separators import separator_of, split_cells
@@ -15,7 +15,7 @@ from dlong.files.tables import list_lines, source_name
 from dlong.files.text import as_location
 from dlong.options.base import Source
 from dlong.sets.set_files import is_summary
-from dlong.sets.set_names import count
+from dlong.sets.set_names import VERSIONED_ID, count
 
 HEADERS = ("gene", "genes", "symbol", "gene_symbol", "gene_name", "gene_id", "name")
 SHOWN, MOST_TITLE_LINES = 5, 10
@@ -35,9 +35,8 @@ def limit_to_genes(sets: VariantSets, words: Sequence[str], account: Account) ->
     if absent:
         near = get_close_matches(_key(absent[0]), known, 3, 0.7)
         hint = f" Similar names: {', '.join(known[key] for key in near)}." if near else ""
-        more = f" and {len(absent) - SHOWN:,} more" * (len(absent) > SHOWN)
         raise InputError(
-            f"--genes names {', '.join(absent[:SHOWN])}{more}, which the sets do not have. "
+            f"--genes names {some_names(absent)}, which the sets do not have. "
             f"They have names such as {sets.gene[0]}.{hint}"
         )
     count(account, "sets left out by --genes", len(sets) - len(kept))
@@ -154,4 +153,4 @@ def _gmt_entry(lines: list[tuple[int, str]], entry: str | None, name: str) -> li
 
 
 def _key(name: str) -> str:
-    return re.sub(r"^(ENS[A-Z]*\d+)\.\d+$", r"\1", name.upper())
+    return VERSIONED_ID.sub(r"\1", name.upper())

@@ -18,6 +18,8 @@ MISSING = {"", ".", "-", "--", "?", "na", "n/a", "n.a.", "<na>", "nan", "null", 
 MISSING |= {"unknown", "\\n", "#n/a", "#ref!", "#value!", "#name?"}
 # What a spreadsheet makes of MARCH1 or SEPT2.
 DATE = re.compile(r"\d{1,2}-(Mar|Sep|Oct|Dec)|(Mar|Sep|Oct|Dec)-\d\d|\d{4}-\d\d-\d\d([ T].*)?")
+# An Ensembl ID with a version, which changes between releases while the gene stays.
+VERSIONED_ID = re.compile(r"^(ENS[A-Z]*\d+)\.\d+$")
 
 
 def count(account: Account, label: str, number: SupportsInt) -> None:

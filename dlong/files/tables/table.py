@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dlong.core.account import some_names
 from dlong.core.errors import InputError
 from dlong.files.tables.cells import Labels, Numbers, holds_numbers, stacked, to_labels, to_numbers
 from dlong.files.tables.header import Column, folded
@@ -97,8 +98,7 @@ class Sheet(ABC):
         if close := difflib.get_close_matches(folded(column.name), names, n=1, cutoff=0.7):
             message += f" Did you mean {names[close[0]]!r}?"
         if is_header:
-            more = f" and {len(names) - 30} more" if len(names) > 30 else ""
-            message += f" Its columns are {', '.join(list(names.values())[:30])}{more}."
+            message += f" Its columns are {some_names(names.values(), 30)}."
         else:
             message += " It needs a header row that names its columns."
         return InputError(
