@@ -37,7 +37,7 @@ def load_results(folder: str | os.PathLike[str], **storage: Any) -> xr.Dataset:
 
 def gene_table(results: xr.Dataset | pd.DataFrame) -> pd.DataFrame:
     """Return the table of ``genes.tsv``: one combined p-value for each trait and gene."""
-    return combined.gene_table(results if isinstance(results, pd.DataFrame) else to_table(results))
+    return combined.gene_table(to_table(results))
 
 
 def write_scan(

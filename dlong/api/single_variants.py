@@ -1,7 +1,6 @@
 """The folder ``variants/``: scan for it, write it, join it, and sum it up."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,6 @@ from dlong.association.gene import Fate
 from dlong.core.account import Count
 from dlong.core.chromosomes import in_order
 from dlong.core.errors import InputError
-from dlong.core.kinds import Kind
 from dlong.core.null_model import NullModel
 from dlong.execution.checkpoints import Checkpoints
 from dlong.files.storage import Location, safe_names
@@ -58,9 +56,9 @@ def scan_every_variant(
     scan = VariantScan(shared, genotypes, job.executor, checkpoints)
     scan.run(rows)
     chromosomes = in_order(genotypes.variants["chrom"].iloc[rows].unique())
-    traits, described = [model.trait for model in models], [asdict(kind) for kind in kinds]
+    traits = [model.trait for model in models]
     job.record.variants = {
-        trait: VariantFile(path, chromosomes, described)
+        trait: VariantFile(path, chromosomes, kinds)
         for trait, path in zip(traits, _paths(traits), strict=True)
     }
     if scan.n_lost:
@@ -110,7 +108,7 @@ def variant_overviews(job: Job, staging: Path) -> list[VariantOverview]:
     return [
         overview
         for trait, file in (job.record.variants or {}).items()
-        for overview in overviews_of(staging / file.path, trait, (Kind(**k) for k in file.kinds))
+        for overview in overviews_of(staging / file.path, trait, file.kinds)
     ]
 
 

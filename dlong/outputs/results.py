@@ -83,9 +83,12 @@ def to_dataset(table: pd.DataFrame) -> xr.Dataset:
     return xr.Dataset(columns, attrs=attributes)
 
 
-def to_table(results: xr.Dataset) -> pd.DataFrame:
-    results = results.reset_coords()
-    table = pd.DataFrame({name: results.variables[name].values for name in results})
+def to_table(results: xr.Dataset | pd.DataFrame) -> pd.DataFrame:
+    """Undo `to_dataset`. A column that was made a coordinate comes back too."""
+    if isinstance(results, pd.DataFrame):
+        return results
+    columns = results.variables.items()
+    table = pd.DataFrame({name: column.values for name, column in columns if name != "row"})
     table.attrs = {name: value for name, value in results.attrs.items() if name == "kinds"}
     return table
 

@@ -14,6 +14,7 @@ from dlong import __version__
 from dlong.core.account import Account
 from dlong.core.digests import checksum
 from dlong.core.errors import InputError
+from dlong.core.kinds import Kind
 from dlong.files.storage import Location
 from dlong.options.commands import Settings
 from dlong.outputs.verdict import Verdict
@@ -49,7 +50,7 @@ class VariantFile:
 
     path: str
     chromosomes: list[str]
-    kinds: list[dict[str, Any]]
+    kinds: list[Kind]
 
 
 @dataclass(kw_only=True)
@@ -182,7 +183,10 @@ def _parse(entries: dict[str, Any]) -> RunRecord:
     if "verdicts" in entries:
         known["verdicts"] = {t: Verdict.from_json(v) for t, v in entries["verdicts"].items()}
     if "variants" in entries:
-        known["variants"] = {t: VariantFile(**each) for t, each in entries["variants"].items()}
+        known["variants"] = {
+            trait: VariantFile(**each | {"kinds": [Kind(**kind) for kind in each["kinds"]]})
+            for trait, each in entries["variants"].items()
+        }
     if "parts" in entries:
         known["parts"] = {name: _parse(part) for name, part in entries["parts"].items()}
     record = RunRecord(**known)

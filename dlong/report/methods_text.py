@@ -10,6 +10,7 @@ from dlong.core.adjustment import ANCESTRY, GIVEN, MATRIX, POLYGENIC, RELATIVES
 from dlong.core.cohort import INTERCEPT
 from dlong.core.kinds import LEVEL
 from dlong.core.null_model import NullModel
+from dlong.genotypes.call_filter import OUTCOMES
 from dlong.options.genotypes import USUAL_FILTER
 from dlong.outputs.run_record import RunRecord, scans_in
 from dlong.report.formats import counted, listed, p_text
@@ -148,7 +149,8 @@ def _background(null: NullModel, given: Given, rule: CountRule) -> Iterator[str]
 
 def _call_filter(scan: RunRecord) -> Iterator[str]:
     """The filter acts only where the genotypes have its fields, and then it is counted."""
-    if any("--call-filter" in label for label in scan.account.counts.get("genotypes", {})):
+    labels = scan.account.counts.get("genotypes", {})
+    if any(label.startswith(OUTCOMES["judged"]) for label in labels):
         rule = scan.options.get("call_filter") or USUAL_FILTER
         yield f"Calls that failed {rule} were set to missing."
 

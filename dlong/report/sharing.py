@@ -5,9 +5,10 @@ import pandas as pd
 
 from dlong.association.columns import EFFECTS, SIDE_EFFECTS
 from dlong.core.kinds import controls_in, kinds_in
+from dlong.outputs.results import to_table
 from dlong.report.formats import NEARLY_ALL
 from dlong.report.small_cells import rounded, rounding_step
-from dlong.report.trait_results import Results, as_frame
+from dlong.report.trait_results import Results
 
 _DESCRIPTIONS = (
     *("trait", "gene", "gene_id", "chrom", "start", "end", "mask", "max_maf", "singletons"),
@@ -26,7 +27,7 @@ def shareable_table(results: Results, min_cell: int) -> pd.DataFrame:
     traits and overlapping genes often differ by a few people. P-values are unchanged. Columns
     not known to be safe are left out, and a new one, ``disclosure``, says what was done.
     """
-    frame = as_frame(results)
+    frame = to_table(results)
     if not min_cell:
         return frame.assign(disclosure="exact")
     # Not every carrier informs every kind. Unless the number who do is known, it may be small.

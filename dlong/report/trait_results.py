@@ -12,6 +12,7 @@ from dlong.core.errors import InputError
 from dlong.core.gene_detail import GeneDetail
 from dlong.core.kinds import LEVEL, Kind, kinds_in
 from dlong.core.null_model import NullModel
+from dlong.outputs.results import to_table
 from dlong.outputs.verdict import Verdict
 from dlong.scanner.gene_table import best_places
 
@@ -35,17 +36,9 @@ COMPARATORS = {
 }
 
 
-def as_frame(results: Results) -> pd.DataFrame:
-    if isinstance(results, pd.DataFrame):
-        return results
-    frame = results.to_dataframe().reset_index().drop(columns="row", errors="ignore")
-    frame.attrs = dict(results.attrs)
-    return frame
-
-
 def rows_of_trait(results: Results, trait: str | None) -> pd.DataFrame:
     """Return one trait's rows. `trait` may be None if there is only one."""
-    frame = as_frame(results)
+    frame = to_table(results)
     traits = list(frame["trait"].unique())
     if len(traits) <= 1 and trait in (None, *traits):
         return frame
