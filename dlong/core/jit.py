@@ -6,7 +6,7 @@ import tempfile
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -14,6 +14,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.extending import intrinsic
 
@@ -74,6 +75,15 @@ class _CheckedCache:
             self._files.save(key, (zlib.crc32(content), content))
 
 
+def _load(stored: Any, signature: Any, target: Any) -> Any:
+    """Load cached code without first loading all that numba can compile, which takes 0.3 s."""
+    # Of what is skipped, only the hashing of text and the allocator have symbols to link to.
+    import numba.cpython.hashing  # noqa: F401
+
+    rtsys.initialize(target)
+    return stored._load_overload(signature, target)
+
+
 def _compile(function: Function, **flags: Any) -> Function:
     folder = cache_folder()
     # numba reads the setting while decorating; other libraries keep their own.
@@ -87,6 +97,7 @@ def _compile(function: Function, **flags: Any) -> Function:
     stored: Any = getattr(compiled, "_cache", None)
     if files := getattr(stored, "_cache_file", None):
         stored._cache_file = _CheckedCache(files)
+        stored.load_overload = partial(_load, stored)
     return cast(Function, compiled)
 
 
