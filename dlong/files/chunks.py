@@ -66,9 +66,10 @@ def write_files(folder: Location, files: dict[str, bytes]) -> None:
     if not folder.is_local:
         folder.fs.pipe({f"{folder.url}/{name}": content for name, content in files.items()})
         return
+    for parent in {name.rpartition("/")[0] for name in files}:
+        Path(folder.url, parent).mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         path = Path(folder.url, name)
-        path.parent.mkdir(parents=True, exist_ok=True)
         # A store may be a copy made of hard links, whose original must stay as it is.
         path.unlink(missing_ok=True)
         path.write_bytes(content)

@@ -213,7 +213,7 @@ class BgenCalls:
         with Path(self.bgen.url).open("rb") as file, _blamed_on(self.bgen), ExitStack() as stack:
             package = cache(lambda: stack.enter_context(_opened(self.bgen))[1])
             places: Iterator[Place] = self._find(partial(places_from, file), records)
-            read = ((at, read_plain(file, at, compression, self.n_samples)) for at in places)
+            read = read_plain(file, places, compression, self.n_samples)
             for is_plain, run in groupby(read, lambda pair: pair[1] is not None):
                 if is_plain:
                     yield from self._plain(plain for _, plain in run if plain)

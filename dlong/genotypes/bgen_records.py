@@ -6,6 +6,7 @@ hold the GIL, work out everyone's dosage, and read all sample IDs for each task.
 
 import struct
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -14,14 +15,15 @@ from zlib_ng import zlib_ng
 
 from dlong.core.jit import count_bits, int64, kernel, uint64
 from dlong.files.bgzf import ERRORS
-from dlong.genotypes.calls import GLANCED_SAMPLES
+from dlong.genotypes.calls import GLANCED_SAMPLES, PIECE_CALLS
 
 SHORT, LONG = struct.Struct("<H"), struct.Struct("<I")
 # The numbers of samples and of alleles, and the least and greatest ploidy.
 COUNTS = struct.Struct("<IHBB")
 UNPACKED, MISSING_BIT = 0, 0x80
 DECOMPRESSORS: dict[int, Callable[[memoryview, int], bytes]] = {
-    1: lambda packed, size: zlib_ng.decompress(packed, bufsize=size),
+    # zlib would double a buffer that it has filled to the last byte.
+    1: lambda packed, size: zlib_ng.decompress(packed, bufsize=size + 1),
     2: lambda packed, size: pa.decompress(packed, size, "zstd", asbytes=True),
 }
 DAMAGE: tuple[type[Exception], ...] = (*ERRORS, struct.error, OSError, ValueError, IndexError)
@@ -55,24 +57,37 @@ def places_from(file: BinaryIO, start: int) -> Iterator[Place]:
         file.seek(LONG.size, 1)
         for _ in range(number(SHORT)):
             file.seek(number(LONG), 1)
-        size = number(LONG)
-        yield (place := Place(start, file.tell(), file.tell() + size))
+        size, at = number(LONG), file.seek(0, 1)  # Unlike `tell`, this makes no system call.
+        yield (place := Place(start, at, at + size))
         start = place.stop
 
 
 def read_plain(
-    file: BinaryIO, place: Place, compression: int, n_samples: int
-) -> Probabilities | None:
-    """Return None for a record of any other kind."""
+    file: BinaryIO, places: Iterator[Place], compression: int, n_samples: int
+) -> Iterator[tuple[Place, Probabilities | None]]:
+    """Give None for a record of any other kind.
+
+    Records are read in groups, since threads lose time whenever they hand over the GIL.
+    """
     longest = COUNTS.size + 2 + 5 * n_samples
-    if (size := place.stop - file.seek(place.probabilities)) > 2 * longest + 100:
+    while group := list(islice(places, max(PIECE_CALLS // n_samples, 1))):
+        stored = [_read(file, place, 2 * longest + 100) for place in group]
+        for place, content in zip(group, stored, strict=True):
+            if content is not None and compression != UNPACKED:
+                size, packed = LONG.unpack_from(content)[0], memoryview(content)[LONG.size :]
+                content = DECOMPRESSORS[compression](packed, size) if size <= longest else None
+            yield place, None if content is None else _probabilities(content, n_samples)
+
+
+def _read(file: BinaryIO, place: Place, most: int) -> bytes | None:
+    if (size := place.stop - file.seek(place.probabilities)) > most:
         return None
     if len(content := file.read(size)) < size:
         raise ValueError("a record is cut short")
-    if compression != UNPACKED:
-        if (size := LONG.unpack_from(content)[0]) > longest:
-            return None
-        content = DECOMPRESSORS[compression](memoryview(content)[LONG.size :], size)
+    return content
+
+
+def _probabilities(content: bytes, n_samples: int) -> Probabilities | None:
     if COUNTS.unpack_from(content) != (n_samples, 2, 2, 2):
         return None
     is_phased, bits = content[COUNTS.size + n_samples : (first := COUNTS.size + n_samples + 2)]
@@ -98,7 +113,8 @@ def list_dosages(
     has_second = 2 * np.count_nonzero(pairs[:GLANCED_SAMPLES]) < GLANCED_SAMPLES
     usual = pairs.dtype.type(0 if has_second else one | (one << bits) * is_phased)
     # Marks are set many at a time, and then searched eight at a time, all without a branch.
-    marks = np.zeros(-(-len(pairs) // 8), np.uint64)
+    marks = np.empty(-(-len(pairs) // 8), np.uint64)
+    marks[-1] = 0
     is_unusual, marked = marks.view(np.bool_), np.empty(len(marks) + 1, np.uint32)
     for i in range(len(pairs)):
         is_unusual[i] = (pairs[i] != usual) | (ploidy[i] >= MISSING_BIT)
