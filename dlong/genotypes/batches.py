@@ -14,6 +14,8 @@ from dlong.genotypes.catalog import Genotypes
 SHORTEST_BATCH, LONGEST_BATCH = 0.05, 10.0
 # Dask deals tasks out evenly only if they are more than twice its threads.
 BATCHES_A_SLOT, FEWEST_BATCHES_A_SLOT = 32, 3
+# A batch may be longer, while the work that is left would fill so many like it on every slot.
+BATCHES_AHEAD = 4
 # What a task costs the scheduler and the driver, which take one at a time.
 SECONDS_A_TASK = 2e-3
 # Seconds of one core, measured on the hardware of docs/reference/performance.md.
@@ -83,14 +85,17 @@ def plan_batches(
         chunk = reading_seconds(genotypes).sum() / max(len(blocks), 1)
         target = max(target, min(8 * chunk, total / (2 * slots)))
     groups: list[list[int]] = []
-    cost = held = 0.0
+    cost = held = length = 0.0
+    left = total
     for index in order:
         cost, held = cost + seconds[index], held + memory[index]
-        is_full = cost - seconds[index] / 2 > target or held > task_memory / 2
+        is_full = cost - seconds[index] / 2 > length or held > task_memory / 2
         if not groups or is_full or sets.chrom[index] != sets.chrom[groups[-1][0]]:
             groups.append([])
             cost, held = seconds[index], memory[index]
+            length = max(target, min(left / (BATCHES_AHEAD * slots), LONGEST_BATCH))
         groups[-1].append(index)
+        left -= seconds[index]
     groups.sort(key=lambda group: -seconds[group].sum())
     return [Batch.of(sets, np.array(group)) for group in groups]
 

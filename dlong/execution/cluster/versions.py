@@ -38,10 +38,10 @@ def version_reader() -> Callable[[], dict[str, str]]:
     return read_versions
 
 
-def require_same_versions(on_worker: dict[str, str]) -> None:
+def require_same_versions(here: dict[str, str], on_worker: dict[str, str]) -> None:
     differences = [
         f"{name} is {ours} here and {on_worker[name]} there"
-        for name, ours in version_reader()().items()
+        for name, ours in here.items()
         if on_worker[name] != ours
     ]
     if differences:

@@ -37,9 +37,8 @@ class ClusterExecutor(Executor):
         self._shipment = Shipment(client)
         with self._watching():
             # A task, unlike waiting for a worker, makes an adaptive cluster start one.
-            require_same_versions(
-                client.submit(version_reader(), key=random_key("versions")).result()
-            )
+            on_worker = client.submit(version_reader(), key=random_key("versions"))
+            require_same_versions(version_reader()(), on_worker.result())
             machine_memory = self._ask_for_memory()
             workers = client.sync(client.scheduler.identity)["workers"].values()
         self.slots = max(sum(worker["nthreads"] for worker in workers), promised_slots, 1)
