@@ -17,14 +17,14 @@ from llvmlite import ir
 from numba import int64
 from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from dlong.background.common_variants import evenly
 from dlong.background.panel import Panel
 from dlong.core.jit import count_bits, kernel, prefetch, vector_kernel
 
-# The chance that noise gives a person a relative.
-FALSE_RELATIVES = 0.01
+# The chance that noise gives a person a relative, and the share of all pairs that it may give.
+FALSE_RELATIVES, FALSE_PAIRS = 0.01, 0.05
 PEOPLE_FOR_NOISE = 200
 # The SD of a normal distribution, in median absolute deviations.
 SD_PER_MAD = 1.4826
@@ -51,12 +51,15 @@ class King:
         Shape (people,): R less the number of heterozygous calls, for one variant.
     least
         Shape (stages,): a pair is given up when its estimate falls below this.
+    noise
+        The SD of the estimate between strangers, once `above_noise` has measured it.
     """
 
     planes: np.ndarray
     ancestry: np.ndarray
     surplus: np.ndarray
     least: np.ndarray
+    noise: float = 0.0
 
     @classmethod
     def of(cls, panel: Panel) -> "King":
@@ -84,14 +87,25 @@ class King:
         """Keep pairs from this kinship up, or from what chance gives if that is more."""
         some = evenly(np.arange(self.n_people), PEOPLE_FOR_NOISE)
         first, last = (
-            robust_sd(np.r_[0, replace(self, least=self.least[:n]).all_pairs(some)[:, 2]])
+            robust_sd(np.r_[0, self.first_stages(n).all_pairs(some)[:, 2]])
             for n in (1, len(self.least))
         )
         limit = max(least, -ndtri(FALSE_RELATIVES / self.n_people) * last)
         stages = np.arange(1, len(self.least) + 1)
         to_come = (1 / stages - 1 / stages[-1]) / max(1 - 1 / stages[-1], 0.5)
         sd = np.sqrt(last**2 + max(first**2 - last**2, 0) * to_come)
-        return replace(self, least=limit - (sd - last) / 2)
+        return replace(self, least=limit - (sd - last) / 2, noise=float(last))
+
+    def clear_of_chance(self, pairs: np.ndarray) -> np.ndarray:
+        """Keep the closest pairs, of which noise explains few (Benjamini and Hochberg 1995)."""
+        kinship, n = np.sort(pairs[:, 2])[::-1], self.n_people
+        by_chance = n * (n - 1) / 2 * ndtr(-kinship / max(self.noise, 1e-12))
+        is_clear = by_chance <= FALSE_PAIRS * np.arange(1, len(pairs) + 1)
+        return pairs[pairs[:, 2] >= kinship[is_clear].min(initial=np.inf)]
+
+    def first_stages(self, number: int) -> "King":
+        """Return a smaller estimator, which keeps every pair that this one does, and some more."""
+        return replace(self, planes=self.planes[:number], least=self.least[:number])
 
     @property
     def limit(self) -> float:
@@ -100,13 +114,23 @@ class King:
     def all_pairs(self, people: np.ndarray) -> np.ndarray:
         return self.pairs(people, np.full(len(people), len(people)))
 
-    def pairs(self, people: np.ndarray, stop: np.ndarray) -> np.ndarray:
+    def pairs(
+        self, people: np.ndarray, stop: np.ndarray, homozygous: np.ndarray | None = None
+    ) -> np.ndarray:
         """Compare ``people[i]`` with ``people[i + 1 : stop[i]]``, for each i that `stop` has.
+
+        `homozygous`, of shape (2, people), has a bit for each of some variants at which the dose is
+        0, and 2. People who are opposite at one of them are not compared.
 
         Return a row for each pair that is kept: the two people, ascending, and their kinship.
         """
+        none, two = np.zeros((2, len(people)), np.uint32) if homozygous is None else homozygous
         arrays = self.planes, self.ancestry, self.surplus, self.least
-        return _pairs(*arrays, people.astype(np.int64), stop.astype(np.int64))
+        return _pairs(*arrays, np.asarray(people, np.int64), np.asarray(stop, np.int64), none, two)
+
+    def confirmed(self, pairs: np.ndarray) -> np.ndarray:
+        """Compare the people of each row that `first_stages` kept."""
+        return self.pairs(pairs[:, :2].ravel(), np.arange(2 * len(pairs)) // 2 * 2 + 2)
 
 
 @kernel
@@ -196,12 +220,14 @@ def _pairs(
     least: np.ndarray,
     people: np.ndarray,
     stop: np.ndarray,
+    none: np.ndarray,
+    two: np.ndarray,
 ) -> np.ndarray:
     found = [0.0][:0]
     words, coordinates = planes.reshape(-1), ancestry.reshape(-1)
     n_people = planes.shape[1]
     for place in range(len(stop)):
-        i, coming = people[place], people[min(place + AHEAD, len(people) - 1)]
+        i, coming = people[place], people[min(stop[place] + AHEAD, len(people) - 1)]
         # People are met in no order of memory, and waiting for it would take most of the time.
         prefetch(surplus, coming)
         prefetch(coordinates, coming * ancestry.shape[1])
@@ -209,6 +235,8 @@ def _pairs(
             for line in range(0, 2 * WORDS, 8):
                 prefetch(words, (stage * n_people + coming) * 2 * WORDS + line)
         for later in range(place + 1, stop[place]):
+            if none[place] & two[later] | two[place] & none[later]:
+                continue
             j, apart = people[later], 0.0
             for k in range(ancestry.shape[1]):
                 apart += (ancestry[i, k] - ancestry[j, k]) ** 2

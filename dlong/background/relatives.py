@@ -25,6 +25,8 @@ NEIGHBOURS, STRETCHES, STRETCHES_IN_A_TASK = 16, 300, 8
 STRETCH_SHARE, SORTED_ON = 1 / 150, 32
 ALL_PAIRS_UP_TO = 10_000
 PEOPLE_IN_A_TASK = 512
+# Workers get this many of `King`'s stages. Few strangers pass them, and the driver has the rest.
+STAGES_IN_A_TASK = 3
 # Each family is a dense block of the model. Larger ones are cut at their weakest links.
 LARGEST_FAMILY = 100
 PEOPLE_FOR_EXCESS = 1000
@@ -40,30 +42,28 @@ def find_relatives(
     axes = np.linalg.qr(components.loadings * panel.sd[:, None])[0]
     king = King.of(panel).corrected(*project(panel, axes * panel.sd[:, None], executor))
     king, n_people = king.above_noise(THIRD_DEGREE), panel.n_people
-    found: list[np.ndarray] = []
+    sieve, found = king.first_stages(STAGES_IN_A_TASK), []
 
     def keep(_: int, pairs: np.ndarray) -> None:
-        found.append(pairs)
+        found.append(king.confirmed(pairs))
         if len(found) > 8:
             found[:] = [_distinct(found, n_people)]
 
     search = partial(
-        executor.sharing(king.planes.nbytes + panel.packed.nbytes).map_all,
+        executor.map_all,
         description="Finding relatives",
         on_result=keep,
         checkpoints=checkpoints.about("relatives", king.ancestry, king.surplus, king.least),
     )
     if n_people <= ALL_PAIRS_UP_TO:
-        search(_with_everybody, king, range(0, n_people, PEOPLE_IN_A_TASK))
+        search(_with_everybody, sieve, range(0, n_people, PEOPLE_IN_A_TASK))
     else:
-        stretches = _stretches(panel)
-        parts = np.array_split(stretches, len(stretches) // STRETCHES_IN_A_TASK)
-        shared = king, panel.packed, 2 * (panel.table["mean"] > 1).to_numpy(np.uint8)
-        search(_with_neighbours, shared, parts)
+        search(_with_neighbours, sieve, _in_tasks(panel, _stretches(panel)))
         family = _families(_distinct(found, n_people), n_people)
         order = np.argsort(family, kind="stable")
         found.append(king.pairs(order, np.searchsorted(family[order], family[order], "right")))
-    return Kinship.of_pairs(_distinct(found, n_people), n_people), king.limit
+    pairs = king.clear_of_chance(_distinct(found, n_people))
+    return Kinship.of_pairs(pairs, n_people), king.limit
 
 
 def _distinct(found: list[np.ndarray], n_people: int) -> np.ndarray:
@@ -94,11 +94,19 @@ def _stretches(panel: Panel) -> np.ndarray:
     return np.stack([ranked[:, :SORTED_ON], ranked[:, -SORTED_ON:]], axis=1)
 
 
-def _with_neighbours(
-    shared: tuple[King, np.ndarray, np.ndarray], stretches: np.ndarray
-) -> np.ndarray:
-    king, packed, major = shared
+def _in_tasks(panel: Panel, stretches: np.ndarray) -> list[tuple[np.ndarray, ...]]:
+    """Give each task its stretches, and the calls and major homozygotes of those variants alone."""
+    major, tasks = 2 * (panel.table["mean"] > 1).to_numpy(np.uint8), []
+    for some in np.array_split(stretches, len(stretches) // STRETCHES_IN_A_TASK):
+        span = slice(some.min(), some.max() + 1)
+        tasks.append((some - span.start, panel.packed[span], major[span]))
+    return tasks
+
+
+def _with_neighbours(king: King, task: tuple[np.ndarray, ...]) -> np.ndarray:
+    stretches, packed, major = task
     n_people, found = king.n_people, []
+    stop = np.minimum(np.arange(n_people) + NEIGHBOURS + 1, n_people)
 
     def having(variants: np.ndarray, doses: np.ndarray) -> np.ndarray:
         return _has_dose(packed[variants], doses).T.ravel()[:n_people]
@@ -108,9 +116,8 @@ def _with_neighbours(
         # Sorting the keys with the people below them is stable, and faster than argsort.
         order = np.sort(keys.astype(np.uint64) << 32 | np.arange(n_people, dtype=np.uint64))
         order = (order & 0xFFFFFFFF).astype(np.int64)
-        none, two = (having(commonest, np.full_like(major, dose))[order] for dose in (0, 2))
-        people = order[_compatible(none, two)]
-        found.append(king.pairs(people, np.arange(len(people)) // 2 * 2 + 2))
+        homozygous = [having(commonest, np.full_like(major, dose))[order] for dose in (0, 2)]
+        found.append(king.pairs(order, stop, np.array(homozygous)))
     return _distinct(found, n_people)
 
 
@@ -124,18 +131,6 @@ def _has_dose(packed: np.ndarray, doses: np.ndarray) -> np.ndarray:
                 is_same = np.uint8(packed[j, k] >> 2 * lane & 3) == doses[j]
                 keys[lane, k] = 2 * keys[lane, k] + is_same
     return keys
-
-
-@kernel
-def _compatible(none: np.ndarray, two: np.ndarray) -> np.ndarray:
-    """List, two by two, the neighbours who are nowhere homozygous for opposite alleles."""
-    places, n_listed = np.empty(2 * NEIGHBOURS * len(none), np.int32), 0
-    for i in range(len(none)):
-        for j in range(i + 1, min(i + NEIGHBOURS + 1, len(none))):
-            if not none[i] & two[j] | two[i] & none[j]:
-                places[n_listed], places[n_listed + 1] = i, j
-                n_listed += 2
-    return places[:n_listed]
 
 
 def _families(pairs: np.ndarray, n_people: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from benchmarks.biobank import biobank
 from dlong.background import polygenic_scores, relatives
 from dlong.background.common_variants import autosomal_rows, find_common_variants
-from dlong.background.components import ancestry_components, principal_components
+from dlong.background.components import Components, ancestry_components, principal_components
 from dlong.background.king import King
 from dlong.background.panel import Panel, choose_panel, read_panel
 from dlong.core.account import Account
@@ -111,6 +111,19 @@ def test_neighbours_find_admixed_relatives_and_their_kinship(tmp_path, monkeypat
     assert of_true.count()[0.125] >= 0.95 * of_true.size()[0.125]
     assert_allclose(of_true.mean()[[0.125, 0.25]], [0.125, 0.25], atol=0.01)
     assert len(found) - of_true.count().sum() <= 0.01 * panel.n_people
+
+
+@pytest.mark.parametrize("n_twins", [0, 3])
+def test_noise_among_few_variants_gives_no_relatives(n_twins):
+    rng = np.random.default_rng(n_twins)
+    calls = rng.binomial(2, rng.uniform(0.05, 0.5, (1000, 1)), (1000, 3000))
+    calls[:, 1 : 2 * n_twins : 2] = calls[:, : 2 * n_twins : 2]
+    panel = panel_of(calls)
+
+    found, limit = relatives.find_relatives(panel, Components.none(1000, 3000), THREADS)
+
+    assert np.count_nonzero(King.of(panel).all_pairs(np.arange(3000))[:, 2] >= limit) > n_twins + 5
+    assert found.first.tolist() == list(range(0, 2 * n_twins, 2))
 
 
 def test_a_huge_family_is_cut_at_its_weakest_links():

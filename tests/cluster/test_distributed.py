@@ -132,6 +132,20 @@ def test_large_arrays_are_sent_again_only_if_they_changed(executor, cluster):
     until(lambda: not first & set(cluster.scheduler.tasks))
 
 
+def test_large_items_reach_the_scheduler_in_waves(executor, cluster, monkeypatch):
+    monkeypatch.setattr("dlong.execution.cluster.workers.BYTES_IN_A_WAVE", 200_000)
+    items, found, held = [np.full(10_000, float(number)) for number in range(9)], {}, []
+
+    def note(position, result):
+        found[position] = result
+        held.append(sum("dlong-task" in key for key in list(cluster.scheduler.tasks)))
+
+    executor.map_all(lambda _, item: item[0], None, items, "Waves", on_result=note)
+
+    assert found == {number: number for number in range(9)}
+    assert max(held) <= 6
+
+
 def test_what_is_too_large_for_a_worker_stays_on_the_driver(executor):
     executor.task_memory = 1000
     assert executor.sharing(1000) is executor and isinstance(executor.sharing(1001), LocalExecutor)

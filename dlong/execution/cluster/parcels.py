@@ -66,6 +66,10 @@ class Parcel:
         self._unpacked: list[Any] = []
         self._guard = threading.Lock()
 
+    @property
+    def n_bytes(self) -> int:
+        return len(self._packed) + sum(map(len, self._arrays))
+
     def unload(self) -> dict[str, np.ndarray]:
         """Take out the large arrays, and leave names that follow from their content."""
         arrays = self._arrays

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from distributed import Client, Future, KilledWorker, as_completed
 from distributed.comm import CommClosedError
 
@@ -22,6 +23,8 @@ from dlong.files.storage import relative_to
 # A task is given up when it has run alone and this many workers have died under it.
 DEATHS_ALONE = 3
 RESULTS_PER_REQUEST = 32
+# The scheduler holds the items of all unfinished tasks, so large ones are sent in waves.
+BYTES_IN_A_WAVE = 2**28
 FIRST_NOTICE_SECONDS = 10.0
 NOTICE_SECONDS = 60.0
 
@@ -60,12 +63,13 @@ class ClusterExecutor(Executor):
         packed, parcels = Parcel(function), [Parcel(item) for item in items]
         suspects, keys = [], partial(self._shipment.keys_of, shared)
         with self._watching():
-            with self._submitted(packed, keys(), parcels) as futures:
-                for position, outcome in self._outcomes(futures):
-                    if isinstance(outcome, KilledWorker):
-                        suspects.append(position)
-                    else:
-                        finished(position, _unpack(outcome))
+            for wave in _waves(parcels):
+                with self._submitted(packed, keys(), [parcels[at] for at in wave]) as futures:
+                    for place, outcome in self._outcomes(futures):
+                        if isinstance(outcome, KilledWorker):
+                            suspects.append(wave[place])
+                        else:
+                            finished(wave[place], _unpack(outcome))
             # Dask blames every task that a dead worker held. Alone, the innocent ones finish.
             for position in sorted(suspects):
                 result = self._run_alone(packed, keys, parcels[position])
@@ -151,6 +155,11 @@ class ClusterExecutor(Executor):
         with suppress(Exception):
             if not self.quiet and not self._client.nthreads(callback_timeout=5):
                 notice("The cluster has no workers. Waiting for one to start.")
+
+
+def _waves(parcels: list[Parcel]) -> list[list[int]]:
+    wave = np.cumsum([parcel.n_bytes for parcel in parcels]) // BYTES_IN_A_WAVE
+    return [np.flatnonzero(wave == number).tolist() for number in np.unique(wave)]
 
 
 def _apply(function: Callable[..., Any], item: tuple[str, tuple[Any, ...]]) -> Any:
