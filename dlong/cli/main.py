@@ -18,14 +18,17 @@ def program() -> int:
     # Imports make a million lasting objects. Looking among them for garbage, as they are made and
     # at the exit, would take a fifth of a short command's time.
     gc.disable()
-    status = main(on_loaded=_collect_only_what_is_new)
+    status = main(on_loaded=_settle_memory)
     gc.freeze()
     return status
 
 
-def _collect_only_what_is_new() -> None:
+def _settle_memory() -> None:
+    from dlong.execution.resources import reuse_freed_memory  # loads Dask, which --help must not
+
     gc.freeze()
     gc.enable()
+    reuse_freed_memory()
 
 
 def main(

@@ -62,6 +62,8 @@ class MinorAlleles:
     @cached_property
     def as_called(self) -> "MinorAlleles":
         """The same variants without their imputed entries, which can be nearly all."""
+        if self.called.all():
+            return replace(self)  # Itself would be a cycle, which only the collector frees.
         kept = self.called.nonzero()[0]
         entries = self.person.take(kept), self.dose.take(kept), np.ones(len(kept), bool)
         return MinorAlleles(kept.searchsorted(self.offsets), *entries, *self._by_variant())

@@ -54,9 +54,10 @@ def cgroup_memory_limits(root: Path) -> Iterator[int]:
 
 @cache
 def reuse_freed_memory() -> None:
-    """Give glibc's allocator the thresholds that it would reach by itself.
+    """Give glibc's allocator the highest thresholds that it would reach by itself.
 
-    Dask's nanny fixes them so low that every array is mapped afresh, which slows a scan by half.
+    Below them, each gene's arrays are mapped afresh. Dask's nanny fixes them so low that a scan
+    slows by half.
     """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD

@@ -7,7 +7,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from dlong.core.carriers import Carriers
-from dlong.core.jit import count_bits, kernel
+from dlong.core.jit import count_bits, kernel, uint64
 from dlong.genotypes.calls import Calls, HalfCalls, ListedCalls, bounded_spans
 
 HOM_ALT, MISSING, HET, HOM_REF = range(4)
@@ -80,11 +80,11 @@ def _set_codes(
     offsets: np.ndarray, sample: np.ndarray, dose: np.ndarray, packed: np.ndarray
 ) -> None:
     for j in range(len(packed)):
-        for e in range(offsets[j], offsets[j + 1]):
-            code = HOM_REF if dose[e] <= 0.5 else HET if dose[e] < 1.5 else HOM_ALT
-            code = MISSING if np.isnan(dose[e]) else code
-            byte, shift = sample[e] >> 2, 2 * (sample[e] & 3)
-            packed[j, byte] = packed[j, byte] & ~(3 << shift) | code << shift
+        row, usual = packed[j], packed[j, 0] & 3
+        for e in range(uint64(offsets[j]), uint64(offsets[j + 1])):
+            # No branch, which would be mispredicted. NaN fails every comparison, and gives MISSING.
+            code = MISSING + (dose[e] <= 0.5) + (dose[e] < 1.5) - (dose[e] >= 1.5)
+            row[uint64(sample[e] >> 2)] ^= (code ^ usual) << 2 * (sample[e] & 3)
 
 
 @kernel
