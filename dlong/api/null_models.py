@@ -26,6 +26,7 @@ from dlong.execution.resources import usable_cores, usable_memory
 from dlong.files.storage import Location
 from dlong.null.models import fit_null
 from dlong.null.time_curve import with_time_curve
+from dlong.null.variability import NOT_FOR_BINARY, VARIABILITY, refusal_of_binary
 from dlong.options.cluster import ClusterOptions
 from dlong.options.commands import FIT, Settings
 from dlong.options.genotypes import GenotypeOptions
@@ -114,6 +115,7 @@ def fit_models(job: Job, study: Study, background: GeneticBackground) -> list[Nu
     models.sort(key=lambda model: study.place(model.trait))
     models = list(map(shelf.keep_model, background.with_other_chromosomes(models, study.guard)))
     study.close()
+    _note_binary_traits(job, models)
     for model in models:
         for note in model.notes:
             job.account.note(f"trait {model.trait}", note)
@@ -126,6 +128,17 @@ def fit_models(job: Job, study: Study, background: GeneticBackground) -> list[Nu
         study.own_options(),
     )
     return models
+
+
+def _note_binary_traits(job: Job, models: list[NullModel]) -> None:
+    """Variability passes over binary traits. To ask it of those alone is a mistake."""
+    if VARIABILITY.name not in job.settings[SuiteOptions].tests:
+        return
+    binary = [model.trait for model in models if model.family == "binomial"]
+    if binary and len(binary) == len(models) and not job.record.failed_traits:
+        raise refusal_of_binary(binary)
+    for trait in binary:
+        job.account.note(f"trait {trait}", NOT_FOR_BINARY)
 
 
 def _fit_each(job: Job, study: Study, background: GeneticBackground) -> Iterator[NullModel]:
@@ -146,17 +159,19 @@ def _fit_each(job: Job, study: Study, background: GeneticBackground) -> Iterator
             room = usable_memory() // (2 * DESIGNS_A_FIT * cohort.X.nbytes)
             n_ahead = min(slots, room) - 1 if study.is_many else 0
             with study.guard(cohort.trait):
-                fit = _planned_fit(job, cohort, study.model_of(cohort), background)
+                fit = _planned_fit(job, study, cohort, background)
                 waiting.append((cohort.trait, threads.submit(fit).result if n_ahead > 0 else fit))
             yield from finished(max(n_ahead, 0))
         yield from finished(0)
 
 
 def _planned_fit(
-    job: Job, cohort: Cohort, options: ModelOptions, background: GeneticBackground
+    job: Job, study: Study, cohort: Cohort, background: GeneticBackground
 ) -> Callable[[], NullModel]:
     """Gather all that needs the job. What is left may run on any thread."""
-    inputs = model_inputs(job, cohort)
+    options, inputs = study.model_of(cohort), model_inputs(job, cohort)
+    if study.is_many and options.family == "binomial":
+        inputs["with_variability"] = False
     # What is worked out is left out, so that runs of single chromosomes can be merged.
     array = background.source.identity if background.source and background.options.array else None
     rules = replace(options, kinship=None, pred=None), background.steps, array
@@ -208,6 +223,7 @@ def given_models(job: Job) -> list[NullModel]:
         raise InputError(
             f"Several null models are for {', '.join(sorted(repeated))}. Scan them separately."
         )
+    _note_binary_traits(job, models)
     return models
 
 

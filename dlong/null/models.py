@@ -9,7 +9,6 @@ import numpy as np
 
 from dlong.core.blas import one_blas_thread
 from dlong.core.cohort import Cohort
-from dlong.core.errors import InputError
 from dlong.core.kinship import Kinship
 from dlong.core.null_model import NullModel
 from dlong.null.attendance import attendance_scores
@@ -18,6 +17,7 @@ from dlong.null.families import related_families
 from dlong.null.gaussian import fit_gaussian
 from dlong.null.mean_model import MeanModel
 from dlong.null.time_curve import with_time_curve
+from dlong.null.variability import refusal_of_binary
 from dlong.options.model import ModelOptions
 
 
@@ -44,10 +44,7 @@ def fit_null(
     """
     is_binary, rank = options.family == "binomial", options.transform == "rank"
     if is_binary and with_variability:
-        raise InputError(
-            f"{cohort.trait} is binary, so its variability follows from its risk. Leave "
-            "variability out of --tests."
-        )
+        raise refusal_of_binary([cohort.trait])
     with one_blas_thread(), ThreadPoolExecutor(1) as thread:
         families, about_families = related_families(kinship)
         cohort, about_curve = with_time_curve(cohort, is_binary, rank)

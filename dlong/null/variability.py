@@ -6,11 +6,13 @@ treatment that the person starts or stops. Another for the slope would leave lit
 record, so that is paid only by a gene whose carriers' slopes stand out: see the guard on scale.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy.special import digamma
 
+from dlong.core.account import Message, some_names
 from dlong.core.cohort import Cohort
 from dlong.core.errors import InputError
 from dlong.core.kinds import Kind
@@ -31,11 +33,19 @@ VARIABILITY = Kind(
     plot="spread",
     on_request=True,
 )
+NOT_FOR_BINARY = Message("Variability is not tested: that of a binary trait follows from its risk.")
 # Near a detection limit, the spread follows the mean along a sharp bend.
 MEAN_DF, PEOPLE_PER_DF = 6, 50
 # Rounded values can lie on a line exactly. No variance is below this share of a large one.
 LEAST_VARIANCE = 1e-5
 LONG_RECORD, MOST_KURTOSIS = 10, 4.0
+
+
+def refusal_of_binary(traits: Sequence[str]) -> InputError:
+    return InputError(
+        f"Variability cannot be tested for {some_names(traits)}: that of a binary trait follows "
+        "from its risk. Leave variability out of --tests."
+    )
 
 
 def variability_scores(

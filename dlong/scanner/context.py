@@ -20,6 +20,7 @@ from dlong.genotypes.catalog import Genotypes
 from dlong.genotypes.set_alleles import read_alleles
 from dlong.genotypes.variant_finder import find_variants, variant_labels
 from dlong.null.comparators import average_scores, baseline_scores
+from dlong.null.variability import VARIABILITY
 from dlong.options.scan import BASIC_TESTS, ScanOptions
 from dlong.phenotypes.joins import sample_positions
 from dlong.scanner.tasks import ScanContext
@@ -90,6 +91,8 @@ def _account_for_known(
 def _kinds(model: NullModel, tests: frozenset[str]) -> list[Kind]:
     """Return the model's kinds that every gene is tested for."""
     held = {kind.name for kind in (*model.scores, *COMPARATORS)}
+    if model.family == "binomial":
+        tests -= {VARIABILITY.name}
     if lacking := ",".join(sorted(tests - held - {*BASIC_TESTS, *ON_REQUEST})):
         raise InputError(
             f"--tests {lacking} needs scores that the null model of {model.trait!r} lacks. "

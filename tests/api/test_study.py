@@ -85,6 +85,22 @@ def test_bad_traits_do_not_stop_the_rest(irregular, visits, tmp_path, capsys):
     assert "Genes by traits" in (tmp_path / "out/report.html").read_text()
 
 
+def test_variability_passes_over_a_binary_trait(irregular, visits, tmp_path):
+    geno, options = irregular["geno"], {"regions": irregular["regions"], "genes": "G07"}
+    visits = visits.assign(low=1 - visits["high"])
+    high, y = dlong.fit(visits, "high,y", geno=geno, tests="variability", **QUICK)
+    options |= {"tests": "variability", "max_maf": 0.5, "report": False}
+    rows = dlong.scan(geno, [high, y], **options, out=tmp_path)
+    assert list(rows["status_variability"].values) == ["no_scores", "ok"]
+    plain = dlong.scan(geno, high, **options | {"tests": "omnibus"})
+    assert rows["p_omnibus"][0] == plain["p_omnibus"].item()
+    assert "Variability is not tested" in (tmp_path / "run.json").read_text()
+    with pytest.raises(dlong.InputError, match="cannot be tested for high: that of a binary"):
+        dlong.scan(geno, high, **options)
+    with pytest.raises(dlong.InputError, match="cannot be tested for high, low"):
+        dlong.fit(visits, "high,low", tests="variability", **QUICK)
+
+
 def test_a_fault_of_every_trait_is_an_error_found_in_few_readings(visits, monkeypatch):
     readings, each_cohort = [], study.each_cohort
     monkeypatch.setattr(study, "each_cohort", lambda *a: readings.append(1) or each_cohort(*a))
