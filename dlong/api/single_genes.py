@@ -18,6 +18,7 @@ from dlong.outputs.results import to_table, write_table
 from dlong.scanner import follow_up
 from dlong.scanner.carrier_table import carrier_table
 from dlong.scanner.row_table import row_table
+from dlong.sets.set_names import find_genes
 
 CARRIER_FILE = "carriers.tsv"
 
@@ -30,14 +31,12 @@ class GeneResults(NamedTuple):
 
 
 def gene(results: xr.Dataset, name: str) -> GeneResults:
-    """Pick a gene, by its name or ID in any letter case, from what `run` or `scan` returned.
+    """Pick a gene, by its name or ID as `genes` takes it, from what `run` or `scan` returned.
 
     A scan keeps the variants of its hits, and of all genes with `genes` or `write_variants`.
     """
-    is_named = [
-        results[c].to_series().str.casefold() == name.casefold() for c in ("gene", "gene_id")
-    ]
-    rows = to_table(results.isel(row=(is_named[0] | is_named[1]).to_numpy()))
+    is_named = find_genes([name], results["gene"].values, results["gene_id"].values)[0]
+    rows = to_table(results.isel(row=is_named))
     if rows.empty:
         raise InputError(f"The results have no gene {name!r}, in the column gene or gene_id.")
     kept = results.encoding.get("variants")

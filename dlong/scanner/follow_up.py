@@ -23,6 +23,7 @@ from dlong.scanner.driver import Scan
 from dlong.scanner.gene_table import GENE, evidence, hits, leading_rows
 from dlong.scanner.row_table import variant_labels_in_rows, variant_tables
 from dlong.scanner.tasks import AXES, ScanContext, genes_of
+from dlong.sets.set_names import find_genes
 
 # Each variant left out costs a whole test, so those with the largest shares go first.
 LEFT_OUT_FOR_REPORT = 3
@@ -154,7 +155,7 @@ def variants_of(scan: Scan, gene_ids: np.ndarray) -> pd.DataFrame:
 
 
 def require_genes(names: Sequence[str], sets: VariantSets) -> None:
-    if unknown := sorted(set(names) - {*sets.gene, *sets.gene_id}):
+    if unknown := names and find_genes(names, sets.gene, sets.gene_id)[1]:
         raise InputError(
             f"--leave-one-out names {', '.join(unknown)}, which the variant sets do not have. "
             "Spell genes as the gene or gene_id column of results.tsv does."
@@ -164,7 +165,7 @@ def require_genes(names: Sequence[str], sets: VariantSets) -> None:
 def leave_one_out(scan: Scan, table: pd.DataFrame) -> pd.DataFrame:
     """Retest every tested row of the named genes without each of its variants."""
     names = scan.context.options.leave_one_out
-    is_named = table["gene"].isin(names) | table["gene_id"].isin(names)
+    is_named = find_genes(names, table["gene"], table["gene_id"])[0]
     rows = table[is_named & ~np.isnan(evidence(table))].to_dict("records")
     targets = [_Target.of(RowKey.of(row), scan) for row in rows]
     found = scan.executor.map(

@@ -15,7 +15,7 @@ from dlong.files.tables import list_lines, source_name
 from dlong.files.text import as_location
 from dlong.options.base import Source
 from dlong.sets.set_files import is_summary
-from dlong.sets.set_names import VERSIONED_ID, count
+from dlong.sets.set_names import count, find_genes, gene_key
 
 HEADERS = ("gene", "genes", "symbol", "gene_symbol", "gene_name", "gene_id", "name")
 SHOWN, MOST_TITLE_LINES = 5, 10
@@ -23,17 +23,18 @@ SHOWN, MOST_TITLE_LINES = 5, 10
 
 def limit_to_genes(sets: VariantSets, words: Sequence[str], account: Account) -> VariantSets:
     """Keep the sets that these words name, or that the files among them list. All must exist."""
-    known = {_key(name): name for name in (*sets.gene_id, *sets.gene)}
+    known = {gene_key(name): name for name in (*sets.gene_id, *sets.gene)}
     genes = []
     for word in words:
         # A folder of results may bear a gene's name.
-        is_file = _key(word) not in known and (
+        is_file = gene_key(word) not in known and (
             re.search(r"/|\.(txt|[ct]sv|list|gz|xlsx|gmt)$", word) or as_location(word).exists()
         )
         genes += read_pathway(word) if is_file else [word]
-    kept, absent = _named(sets, genes)
+    is_kept, absent = find_genes(genes, sets.gene, sets.gene_id)
+    kept = np.flatnonzero(is_kept)
     if absent:
-        near = get_close_matches(_key(absent[0]), known, 3, 0.7)
+        near = get_close_matches(gene_key(absent[0]), known, 3, 0.7)
         hint = f" Similar names: {', '.join(known[key] for key in near)}." if near else ""
         raise InputError(
             f"--genes names {some_names(absent)}, which the sets do not have. "
@@ -54,23 +55,13 @@ def limit_to_genes(sets: VariantSets, words: Sequence[str], account: Account) ->
     return replace(sets.take(kept), listed_chromosomes=listed)
 
 
-def _named(sets: VariantSets, genes: list[str]) -> tuple[np.ndarray, list[str]]:
-    """Find sets by name or ID, in any letter case and of any Ensembl version. List the absent."""
-    listed = {_key(gene): gene for gene in genes}
-    keys = [
-        {_key(gene), _key(gene_id)} for gene, gene_id in zip(sets.gene, sets.gene_id, strict=True)
-    ]
-    known = set().union(*keys)
-    kept = np.flatnonzero([any(key in listed for key in own) for own in keys])
-    return kept, [gene for key, gene in listed.items() if key not in known]
-
-
 def limit_to_pathway(
     sets: VariantSets, source: Source, entry: str | None, account: Account
 ) -> VariantSets:
     """Keep the sets of a pathway, which may well have genes that they lack."""
-    listed = list({_key(gene): gene for gene in read_pathway(source, entry)}.values())
-    kept, absent = _named(sets, listed)
+    genes = read_pathway(source, entry)
+    is_kept, absent = find_genes(genes, sets.gene, sets.gene_id)
+    kept, listed = np.flatnonzero(is_kept), set(map(gene_key, genes))
     if not len(kept):
         raise InputError(
             f"None of the {len(listed):,} names in {source_name(source)} is among the sets, which "
@@ -150,7 +141,3 @@ def _gmt_entry(lines: list[tuple[int, str]], entry: str | None, name: str) -> li
             )
     # Enrichr's files put a weight after each gene and a comma.
     return [gene for field in fields[2:] if (gene := field.partition(",")[0])]
-
-
-def _key(name: str) -> str:
-    return VERSIONED_ID.sub(r"\1", name.upper())

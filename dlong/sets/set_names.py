@@ -1,8 +1,8 @@
 """The identifiers and chromosomes by which sets are shown, chosen and counted."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from typing import SupportsInt
 
 import numpy as np
@@ -24,6 +24,28 @@ VERSIONED_ID = re.compile(r"^(ENS[A-Z]*\d+)\.\d+$")
 
 def count(account: Account, label: str, number: SupportsInt) -> None:
     account.count(SECTION, label, Count.things(number))
+
+
+def gene_key(name: str) -> str:
+    """Return what stays of a name or ID without its letter case and Ensembl version."""
+    return VERSIONED_ID.sub(r"\1", name.upper())
+
+
+def find_genes(
+    typed: Iterable[str], gene: Iterable[str], gene_id: Iterable[str]
+) -> tuple[np.ndarray, list[str]]:
+    """Mark the entries that users mean by these names or IDs, and list the names that fit none.
+
+    A name means the entries that spell it exactly or, without any, those with its `gene_key`.
+    """
+    columns = [pd.Series(list(column), dtype=object) for column in (gene, gene_id)]
+    spellings, alike = {*columns[0], *columns[1]}, defaultdict(list)
+    for spelling in spellings:
+        alike[gene_key(spelling)].append(spelling)
+    meant = {name: [name] if name in spellings else alike[gene_key(name)] for name in typed}
+    found = set[str]().union(*meant.values())
+    absent = {gene_key(name): name for name, own in meant.items() if not own}
+    return (columns[0].isin(found) | columns[1].isin(found)).to_numpy(), list(absent.values())
 
 
 def is_missing(chrom: str) -> bool:

@@ -8,6 +8,7 @@ import pytest
 
 import dlong
 from dlong.report.gwas_catalog import catalog_tables
+from dlong.sets.set_names import find_genes
 from tests.helpers import dlong_command, flags, read_plink, read_tsv
 
 
@@ -34,6 +35,22 @@ def test_a_genes_rows_and_variants_need_no_folder(irregular, null, ran):
         np.testing.assert_allclose(variants[["beta", "p"]], expected[["beta", "p"]], 1e-9)
     with pytest.raises(dlong.InputError, match="no gene 'nobody'"):
         dlong.gene(results, "nobody")
+
+
+@pytest.mark.parametrize(
+    ("typed", "places", "absent"),
+    [
+        (["Abc"], [0], []),
+        (["abc"], [0, 1], []),
+        (["ENSG03.2"], [3], []),
+        (["ensg03", "ENSG01.9"], [0, 2, 3], []),
+        (["ABC", "Z", "Z"], [1], ["Z"]),
+    ],
+)
+def test_an_exact_name_wins_over_another_case_or_version(typed, places, absent):
+    ids = ["ENSG01", "ENSG02", "ENSG03.1", "ENSG03.2"]
+    is_named, lacking = find_genes(typed, ["Abc", "ABC", "X", "Y"], ids)
+    assert (list(np.flatnonzero(is_named)), lacking) == (places, absent)
 
 
 def test_carriers_are_those_of_each_row(irregular, null, ran, tmp_path, capsys):

@@ -151,7 +151,7 @@ def test_missing_calls_at_a_strong_known_variant_leave_no_second_signal():
 def test_leaving_out_a_variant_equals_excluding_it(irregular, null, gene, tmp_path):
     region, bim, _ = gene
     common = {"geno": irregular["geno"], "null": null, "regions": region, "max_maf": 0.5}
-    dlong.scan(**common, leave_one_out="G07", out=tmp_path / "out")
+    dlong.scan(**common, leave_one_out="g07", out=tmp_path / "out")
     table = read_tsv(tmp_path / "out/leave_one_out.tsv")
     assert list(table["variant"]) == list(bim["id"])
     (tmp_path / "exclude.txt").write_text(table["variant"][5] + "\n")
