@@ -15,6 +15,7 @@ from dlong.association.variant_tests import VariantTests
 from dlong.background.common_variants import TwoBitCalls, count_doses, mask_of
 from dlong.core.carriers import Carriers
 from dlong.core.chromosomes import in_order, is_autosome
+from dlong.core.errors import InputError
 from dlong.core.minor_alleles import MinorAlleles
 from dlong.execution.checkpoints import Checkpoints
 from dlong.execution.executor import Executor, Lost
@@ -80,7 +81,7 @@ class VariantScan:
         self.fates = np.zeros((n_traits, len(Fate)), np.int64)
         for rows in sorted(self._finished, key=lambda r: (order.index(chrom.iloc[r[0]]), r[0])):
             if (saved := self.checkpoints.get(_name(rows))) is None:
-                raise OSError("A finished batch was lost from the output folder. Run again.")
+                raise InputError("A finished batch was lost from the output folder. Run again.")
             arrays = np.load(io.BytesIO(saved))
             self.fates += arrays["fates"]
             yield [arrays[f"arr_{trait}"].tobytes() for trait in range(n_traits)]

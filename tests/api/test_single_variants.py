@@ -297,3 +297,11 @@ def test_a_deadly_variant_is_isolated_and_a_second_run_resumes(data, tmp_path, m
     assert calls == [[STEEPENS]]
     assert_alike(read(tmp_path), read(data.folder / "all"))
     assert json.loads((tmp_path / "run.json").read_text())["complete"]
+
+
+def test_a_batch_lost_from_the_folder_is_the_error_that_it_is_for_genes(
+    data, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(variant_scan.Checkpoints, "get", lambda *_: None)
+    with pytest.raises(dlong.InputError, match="finished batch was lost"):
+        dlong.scan(data.geno, data.folder / "null", single_variants=True, out=tmp_path)
