@@ -14,9 +14,9 @@ from dlong.scanner.follow_up import MOST_HITS_DESCRIBED
 from dlong.scanner.gene_table import gene_table
 
 
-def cohort_table(job: Job, pooling: Pooling, found: Pooled, table: pd.DataFrame) -> pd.DataFrame:
+def cohort_table(job: Job, pooling: Pooling, found: Pooled, genes: pd.DataFrame) -> pd.DataFrame:
     """Take, for each kind, the best row of every hit or else of the strongest few genes."""
-    consortium, genes, wanted = pooling.consortium, gene_table(table), []
+    consortium, wanted = pooling.consortium, []
     for k, kind in enumerate(consortium.kinds):
         ranked = genes[kind.column("mlog10p_gene")].dropna().sort_values(ascending=False).index
         n_hits = min(genes[kind.column("significant")].sum(), MOST_HITS_DESCRIBED)

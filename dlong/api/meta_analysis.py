@@ -53,12 +53,15 @@ def meta(settings: Settings) -> xr.Dataset:
         consortia = [Consortium.of(*each, options, job.account) for each in by_trait.items()]
         for consortium in consortia:
             apply_choices(consortium, options, settings[SetOptions], job.account)
-        tables, lines, verdicts = zip(*(_pool(job, c, len(names)) for c in consortia), strict=True)
+        pooled = [_pool(job, consortium, len(names)) for consortium in consortia]
+        tables, own_genes, lines, verdicts = zip(*pooled, strict=True)
         table, cohorts = _joined(consortia, tables), pd.concat(lines, ignore_index=True)
         count_statuses(job, table)
         job.record.cohorts, job.record.verdict = names, worst(verdicts)
         job.record.verdicts = dict(zip(by_trait, verdicts, strict=True))
-        genes, results = gene_table(table), to_dataset(table)
+        # Several traits gain study-wide columns, which no trait's own table has.
+        genes = gene_table(table) if len(consortia) > 1 else own_genes[0]
+        results = to_dataset(table)
         results.attrs["cohorts"] = names
         if job.folder:
             with job.publish(META_FILES) as staging:
@@ -73,14 +76,16 @@ def meta(settings: Settings) -> xr.Dataset:
 
 def _pool(
     job: Job, consortium: Consortium, n_cohorts: int
-) -> tuple[pd.DataFrame, pd.DataFrame, Verdict]:
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame, Verdict]:
+    """Return a trait's rows, its genes, its lines of ``cohorts.tsv`` and its verdict."""
     pooling = Pooling(consortium)
     found, is_failed = pooling.run(job.executor, job.checkpoints)
     shared = list(overlaps(consortium, found.evidence))
     table = meta_table(consortium, found.rows, found.evidence, is_failed, n_cohorts)
     _account_for(job, consortium, found)
     verdict = meta_verdict(consortium, table, shared, bool(job.settings[SetOptions].genes))
-    return table, cohort_table(job, pooling, found, table), verdict
+    genes = gene_table(table)
+    return table, genes, cohort_table(job, pooling, found, genes), verdict
 
 
 def _account_for(job: Job, consortium: Consortium, found: Pooled) -> None:
