@@ -4,13 +4,15 @@ import numpy as np
 import xarray as xr
 
 from dlong.outputs.results import to_table
+from dlong.outputs.run_record import SelectionSummary
 
 MOST_GENES_SHOWN = 20
 
 
 def selection_lines(results: xr.Dataset) -> list[str]:
     lines, selected = [], to_table(results).query("kind == 'gene' and selected == 1")
-    for trait, summary in results.attrs["traits"].items():
+    summaries: dict[str, SelectionSummary] = results.attrs["traits"]
+    for trait, summary in summaries.items():
         genes = selected[selected["trait"] == trait]
         lines.append(
             f"{trait}: {summary['n_people']:,} people, {summary['n_obs']:,} visits, "

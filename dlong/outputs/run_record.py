@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from dlong import __version__
 from dlong.core.account import Account
@@ -53,6 +53,36 @@ class VariantFile:
     kinds: list[Kind]
 
 
+class FitTest(TypedDict):
+    """Whether a QIF fit converged, and its test of fit. Under independence there is no `p`."""
+
+    converged: bool
+    q: float
+    df: int
+    p: float | None
+
+
+class SelectionSummary(TypedDict):
+    """How a trait's genes were selected. Users get it as a plain dictionary, in ``attrs``."""
+
+    n_people: int
+    n_obs: int
+    effect_scale: str
+    correlation: str
+    weight: str
+    gamma: float
+    guards: bool
+    n_genes: int
+    n_genes_fitted: int
+    n_genes_selected: int
+    scans: int
+    rounds: int
+    ending: str
+    selected_model: FitTest
+    full_model: FitTest | None
+    subsamples: int
+
+
 @dataclass(kw_only=True)
 class RunRecord:
     """The entries of ``run.json``, in order. One that is None is left out.
@@ -61,6 +91,8 @@ class RunRecord:
     ----------
     verdict, verdicts
         The worst rating of any trait, and each trait's own with its reasons.
+    options
+        By name. They differ between commands and releases.
     inputs, genotypes
         The identity of the local input files, and that of the genotypes. An option's second file
         is under ``annotations 2``, and so on.
@@ -97,7 +129,7 @@ class RunRecord:
     null_models: dict[str, str] | None = None
     variants: dict[str, VariantFile] | None = None
     batches: dict[str, int] | None = None
-    traits: dict[str, dict[str, Any]] | None = None
+    traits: dict[str, SelectionSummary] | None = None
     parts: dict[str, "RunRecord"] | None = None
     cohorts: list[str] | None = None
     account: Account = field(default_factory=Account)

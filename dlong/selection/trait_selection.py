@@ -1,7 +1,6 @@
 """Select genes for one trait, and lay the outcome out as a table."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from dlong.execution.executor import Executor, Lost
 from dlong.execution.progress import stage
 from dlong.execution.resources import usable_cores
 from dlong.options.selection import SelectionOptions
+from dlong.outputs.run_record import FitTest, SelectionSummary
 from dlong.selection.covariates import covariate_design
 from dlong.selection.estimates import ESTIMATES, RATIOS, estimate_columns, refitted
 from dlong.selection.marginal_model import MarginalModel
@@ -39,7 +39,7 @@ class TraitSelection:
 
     trait: str
     table: pd.DataFrame
-    summary: dict[str, Any]
+    summary: SelectionSummary
     path: Path
     path_rows: np.ndarray
     smallest_group: np.ndarray
@@ -64,19 +64,19 @@ def select_for_trait(
     table = _candidates(cohort, genes)
     # The row of the table for each term of the shortlist's design.
     rows = np.concatenate([np.arange(len(cohort.terms)), len(cohort.terms) + shortlist.genes])
-    summary = _summary(cohort, shortlist, options)
     with stage("Fitting without a penalty", quiet=executor.quiet):
-        summary["selected_model"] = _fill_selected(table, rows, shortlist, cohort.y)
-        summary["full_model"] = _fill_unpenalized(table, rows, shortlist, cohort.y)
+        selected = _fill_selected(table, rows, shortlist, cohort.y)
+        full = _fill_unpenalized(table, rows, shortlist, cohort.y)
     wanted = options.subsamples_for(cohort.n_obs)
-    summary["subsamples"] = _fill_frequencies(
+    n_halves = _fill_frequencies(
         table, rows, shortlist, wanted, options.seed, executor, checkpoints
     )
-    if summary["subsamples"] < wanted:
+    if n_halves < wanted:
         account.warn(
             "Some half-samples of {trait} kept killing workers, and are left out.",
             trait=cohort.trait,
         )
+    summary = _summary(cohort, shortlist, options, selected, full, n_halves)
     _explain(table, shortlist, summary, account)
     penalized = rows[shortlist.procedure.n_free(shortlist.design) :]
     table, smallest = table[list(COLUMNS)], np.full(len(table), np.inf)
@@ -110,13 +110,21 @@ def _candidates(cohort: Cohort, genes: StoredGenes) -> pd.DataFrame:
     )
 
 
-def _summary(cohort: Cohort, shortlist: Shortlist, options: SelectionOptions) -> dict[str, Any]:
+def _summary(
+    cohort: Cohort,
+    shortlist: Shortlist,
+    options: SelectionOptions,
+    selected: FitTest,
+    full: FitTest | None,
+    n_halves: int,
+) -> SelectionSummary:
     procedure, selection = shortlist.procedure, shortlist.selection
     return {
         "n_people": cohort.n_people,
         "n_obs": cohort.n_obs,
         "effect_scale": "log_odds" if shortlist.design.binomial else "trait",
-        **asdict(procedure.working),
+        "correlation": procedure.working.correlation,
+        "weight": procedure.working.weight,
         "gamma": procedure.gamma,
         "guards": options.guards,
         "n_genes": shortlist.n_genes,
@@ -125,10 +133,13 @@ def _summary(cohort: Cohort, shortlist: Shortlist, options: SelectionOptions) ->
         "scans": shortlist.scans,
         "rounds": selection.rounds,
         "ending": selection.ending,
+        "selected_model": selected,
+        "full_model": full,
+        "subsamples": n_halves,
     }
 
 
-def fit_summary(design: MarginalModel, fit: QifFit, working: Working) -> dict[str, Any]:
+def fit_summary(design: MarginalModel, fit: QifFit, working: Working) -> FitTest:
     """Return whether a fit converged, and its test of fit."""
     test = goodness_of_fit(design, fit, working)
     return {"converged": fit.converged, "q": test.q, "df": test.df, "p": test.p}
@@ -136,7 +147,7 @@ def fit_summary(design: MarginalModel, fit: QifFit, working: Working) -> dict[st
 
 def _fill_selected(
     table: pd.DataFrame, rows: np.ndarray, shortlist: Shortlist, y: np.ndarray
-) -> dict[str, Any]:
+) -> FitTest:
     selection, chosen = shortlist.selection, rows[shortlist.selection.terms]
     table.loc[(table["status"] == "ok") & ~table.index.isin(rows), "status"] = "screened_out"
     table.loc[rows, "confirmation_chi2"] = selection.confirmation
@@ -153,7 +164,7 @@ def _fill_selected(
 
 def _fill_unpenalized(
     table: pd.DataFrame, rows: np.ndarray, shortlist: Shortlist, y: np.ndarray
-) -> dict[str, Any] | None:
+) -> FitTest | None:
     """Fit every term at once, unless the genes were screened or outnumber half of the people."""
     if shortlist.is_screened or 2 * shortlist.design.n_terms > shortlist.design.n_people:
         return None
@@ -189,7 +200,7 @@ def _fill_frequencies(
 
 
 def _explain(
-    table: pd.DataFrame, shortlist: Shortlist, summary: dict[str, Any], account: Account
+    table: pd.DataFrame, shortlist: Shortlist, summary: SelectionSummary, account: Account
 ) -> None:
     """Count the genes by status, and say which rules came into play."""
     trait, status = table["trait"].iloc[0], table["status"]
@@ -214,8 +225,8 @@ def _explain(
                 genes=some_names(table.loc[applies, "term"]),
                 message=message,
             )
-    for model in ("selected", "full"):
-        if (fit := summary[f"{model}_model"]) and not fit["converged"]:
+    for model, fit in ("selected", summary["selected_model"]), ("full", summary["full_model"]):
+        if fit and not fit["converged"]:
             account.warn(
                 "QIF did not converge for the {model} model of {trait}, whose estimates are those "
                 "under independence.",
