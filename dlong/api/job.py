@@ -30,7 +30,6 @@ from dlong.options.sets import SetOptions
 from dlong.outputs.folder import CHECKPOINTS, VARIANTS, OutputFolder, open_output
 from dlong.outputs.ownership import Ownership
 from dlong.outputs.run_record import RUN_RECORD, RunRecord
-from dlong.sets.set_sources import read_variant_sets
 
 logger = logging.getLogger("dlong")
 
@@ -88,6 +87,8 @@ class Job:
         return genotypes
 
     def read_sets(self) -> VariantSets:
+        from dlong.sets.set_sources import read_variant_sets  # Some verbs need none of its readers.
+
         genotypes, files = self.genotypes, cast(GenotypeFileOptions, self.settings[GenotypeOptions])
         with self.stage("Reading the variant sets"):
             options = self.settings[SetOptions]

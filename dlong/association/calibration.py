@@ -5,8 +5,8 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+import scipy  # Loads scipy.special at its first use, which `dlong import` never reaches.
 from numpy.typing import ArrayLike
-from scipy.special import betaincinv
 
 FAMILY_WISE_ERROR = 0.05
 # A run makes about ten checks, and a clean one should pass them all.
@@ -44,8 +44,8 @@ def chance_range(mlog10p: np.ndarray) -> tuple[float, float]:
     n = independent_tests(mlog10p)
     real = min(float(np.mean(mlog10p > bonferroni(len(mlog10p)))), MOST_REAL)
     half = (n + 1) / 2
-    largest_p = betaincinv(half, half, 1 - FALSE_ALARM)
-    with_hits = float(betaincinv(half - real * n, half, FALSE_ALARM_WITH_HITS))
+    largest_p = scipy.special.betaincinv(half, half, 1 - FALSE_ALARM)
+    with_hits = float(scipy.special.betaincinv(half - real * n, half, FALSE_ALARM_WITH_HITS))
     smallest_p = min(1 - largest_p, with_hits)
     return genomic_inflation([-math.log10(largest_p)]), genomic_inflation([-math.log10(smallest_p)])
 

@@ -10,7 +10,7 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy  # Loads scipy.sparse at its first use.
 
 from dlong.core.account import Account, Message, types_to_json, with_types
 
@@ -28,7 +28,7 @@ def to_bytes(value: Any) -> bytes:
                 return {"array": places[id(value)]}
             case np.generic():
                 return {"scalar": tree(np.asarray(value))}
-            case sparse.csc_array():
+            case scipy.sparse.csc_array():
                 return {"csc": tree(((value.data, value.indices, value.indptr), value.shape))}
             case Account():
                 return {"account": value.to_json()}
@@ -65,7 +65,7 @@ def from_bytes(content: bytes) -> Any:
             case {"scalar": array}:
                 return value(array)[()]
             case {"csc": parts}:
-                return sparse.csc_array(*value(parts))
+                return scipy.sparse.csc_array(*value(parts))
             case {"account": stored}:
                 return Account.from_json(stored)
             case {"message": text, "types": types}:

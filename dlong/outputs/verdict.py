@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import pdtrc
+import scipy  # Loads scipy.special at its first use, which `dlong import` never reaches.
 
 from dlong.association.calibration import FALSE_ALARM, chance_range, genomic_inflation
 from dlong.core.adjustment import ANCESTRY, MATRIX, RELATIVES
@@ -267,7 +267,7 @@ def _heavy_tail(rows: pd.DataFrame, premises: Premises) -> Iterator[_Finding]:
         counts.append((int((p < _TAIL).sum()), max(len(p), 1)))
     (seen, n_few), (others, n_others) = counts
     expected = n_few * max(_TAIL_EXCESS * _TAIL, others / n_others)
-    if seen and pdtrc(seen - 1, expected) < FALSE_ALARM:
+    if seen and scipy.special.pdtrc(seen - 1, expected) < FALSE_ALARM:
         yield _Finding(
             INFLATED,
             f"Of {n_few:,} genes with few carriers, {seen:,} have p below {_TAIL}, where "
