@@ -5,7 +5,7 @@
 Each worker and the driver get a network namespace. Workers reach the scheduler, each other and
 moto's S3 server, and see no file of the cohort or the driver. The driver reaches the scheduler
 alone. All of it lies inside one more set of namespaces, which has no way out, and which the kernel
-removes with every process in it when this script ends. It needs root on Linux, and 10 GB of memory.
+removes with every process in it when this script ends. It needs root on Linux, and 20 GB of memory.
 """
 
 import importlib.util
@@ -39,6 +39,7 @@ STORAGE = f"endpoint_url={S3_URL}"
 UNSHARE = ["unshare", "--net", "--mount", "--pid", "--mount-proc", "--kill-child"]
 RULES = ["--max-maf", "0.01", "--weights", "flat", "--quiet"]
 MODEL = ["--trait", "y", "--covar", "sex"]
+PLINK_FILES = ("fam", "bim", "bed")
 MADE_UP_KEYS = {
     "AWS_ACCESS_KEY_ID": "made-up",
     "AWS_SECRET_ACCESS_KEY": "made-up",
@@ -90,6 +91,12 @@ def peak_gigabytes(process):
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
 
 
+def on_node(node, words, hidden):
+    """`ip netns exec` gives a command its own mounts too, with which to hide some folders."""
+    hide = "".join(f"mount -t tmpfs none {shlex.quote(str(each))} && " for each in hidden)
+    return ["ip", "netns", "exec", node, "sh", "-c", f"{hide} exec {shlex.join(map(str, words))}"]
+
+
 class Nodes:
     """A bucket, a scheduler and the workers, from which some folders are `hidden`."""
 
@@ -102,10 +109,7 @@ class Nodes:
         address = f"tcp://{NETWORKS['dask']}.1:{SCHEDULER_PORT}"
         worker = [*python, "dask", "worker", address, *no_pages, "--interface", "dask"]
         worker += ["--nthreads", "1", "--memory-limit", "4GiB", "--no-nanny"]
-        hide = "".join(f"mount -t tmpfs none {shlex.quote(str(each))} && " for each in hidden)
-        # `ip netns exec` gives each its own mounts too.
-        command = "sh", "-c", f"{hide} exec {shlex.join(worker)}"
-        self.workers = [self._start("ip", "netns", "exec", node, *command) for node in WORKERS]
+        self.workers = [self._start(*on_node(node, worker, hidden)) for node in WORKERS]
         self.client = Client(address, timeout=120, set_as_default=False)
         self.client.wait_for_workers(len(WORKERS), 300)
         assert not any(self.client.run(lambda: any(map(os.listdir, hidden))).values())
@@ -120,10 +124,10 @@ class Nodes:
         self.bucket.fs.put(str(path), (self.bucket / path.name).url, recursive=True)
         return (self.bucket / path.name).url
 
-    def on_driver(self, *words):
+    def on_driver(self, *words, hidden=()):
         address = f"tcp://{NETWORKS['client']}.1:{SCHEDULER_PORT}"
         cluster = "--scheduler", address, "--storage-options", STORAGE
-        return [str(word) for word in ("ip", "netns", "exec", "driver", DLONG, *words, *cluster)]
+        return on_node("driver", [DLONG, *words, *cluster], hidden)
 
     def traffic(self):
         """Megabytes so far: from the driver, and to each worker from Dask and from the bucket."""
@@ -172,25 +176,27 @@ def traffic_figures(traffic):
         yield Figure(f"To each worker, from {source}", f"{each.min():,.0f} to {each.max():,.0f} MB")
 
 
-def biobank_scan(arguments):
-    """The null model is that of `whole_pipeline`'s default run: relatives, and predictions."""
-    folder = biobank(arguments.folder, people=500_000, snps=100_000, genes=100, planted=10)
-    if not (folder / "out/run.json").exists():
-        files = "--geno", folder / "exome.pgen", "--array", folder / "array.bed"
-        measure(DLONG, "fit", *files, "--pheno", folder / "pheno.tsv", *MODEL, "-o", folder / "out")
-    with tempfile.TemporaryDirectory() as name:
+def biobank_run(arguments):
+    """One run of 500,000 people, with the genetic background and the report.
+
+    moto reads a whole object for each range of it, so the array lies on the workers' disk instead,
+    where the driver cannot see it.
+    """
+    folder = biobank(arguments.folder, people=500_000, snps=20_000, genes=100, planted=10)
+    run = "run", "--pheno", folder / "pheno.tsv", "--regions", folder / "regions.tsv"
+    run += (*MODEL, *RULES)
+    with tempfile.TemporaryDirectory() as name, tempfile.TemporaryDirectory() as workers_disk:
         store = imported(folder / "exome.pgen", scratch := Path(name))
-        scan = "scan", "--null", folder / "out", "--regions", folder / "regions.tsv", *RULES
+        *_, array = (shutil.copy(folder / f"array.{end}", workers_disk) for end in PLINK_FILES)
         # This also compiles the inner loops, so that eight workers need not.
-        local = measure(DLONG, *scan, "--report", "--geno", store, "-o", scratch / "threads")
+        local = measure(DLONG, *run, "--geno", store, "--array", array, "-o", scratch / "threads")
         with nodes_without(folder, scratch) as nodes:
-            geno, before = nodes.upload(store), nodes.traffic()
-            words = nodes.on_driver(*scan, "--report", "--geno", geno, "-o", scratch / "nodes")
+            files, before = ("--geno", nodes.upload(store), "--array", array), nodes.traffic()
+            words = nodes.on_driver(*run, *files, "-o", scratch / "nodes", hidden=[workers_disk])
             usage, traffic = measure(*words), nodes.traffic() - before
-            yield agreement("Scan of 500,000 people, with the report", scratch, "results.tsv")
-            memory = f"{usage.gigabytes:.2f} GB; {local.gigabytes:.2f} GB on local threads"
-            yield Figure("The driver's memory", memory)
-            yield Figure("The scheduler's", f"{peak_gigabytes(nodes.scheduler):.2f} GB")
+            yield agreement("Run of 500,000 people, with the report", scratch, "results.tsv")
+            yield Figure("The driver", f"{usage}; on local threads {local}")
+            yield Figure("The scheduler's memory", f"{peak_gigabytes(nodes.scheduler):.2f} GB")
             yield Figure("A worker's", f"{max(map(peak_gigabytes, nodes.workers)):.2f} GB at most")
             yield from traffic_figures(traffic)
 
@@ -205,7 +211,7 @@ def whole_run(arguments):
         files = "--geno", store, "--array", folder / "array.bed"
         measure(DLONG, *run, *files, "-o", scratch / "threads")
         with nodes_without(folder, scratch) as nodes:
-            *_, array = (nodes.upload(folder / f"array.{end}") for end in ("fam", "bim", "bed"))
+            *_, array = (nodes.upload(folder / f"array.{end}") for end in PLINK_FILES)
             files, before = ("--geno", nodes.upload(store), "--array", array), nodes.traffic()
             words = nodes.on_driver(*run, *files, "-o", scratch / "nodes")
             with subprocess.Popen(words, stdout=subprocess.DEVNULL) as driver:
@@ -234,7 +240,7 @@ def obstacle():
 def main():
     if os.getpid() == 1 and "DLONG_IN_NAMESPACES" in os.environ:
         connect_nodes()
-        run_cases(__doc__, {"biobank_scan": biobank_scan, "whole_run": whole_run})
+        run_cases(__doc__, {"biobank_run": biobank_run, "whole_run": whole_run})
     elif cause := obstacle():
         print(f"Skipped, as this needs namespaces and an S3 server: {cause.strip()}")
     else:

@@ -96,11 +96,13 @@ def _stretches(panel: Panel) -> np.ndarray:
 
 def _in_tasks(panel: Panel, stretches: np.ndarray) -> list[tuple[np.ndarray, ...]]:
     """Give each task its stretches, and the calls and major homozygotes of those variants alone."""
-    major, tasks = 2 * (panel.table["mean"] > 1).to_numpy(np.uint8), []
-    for some in np.array_split(stretches, len(stretches) // STRETCHES_IN_A_TASK):
-        span = slice(some.min(), some.max() + 1)
-        tasks.append((some - span.start, panel.packed[span], major[span]))
-    return tasks
+    major = 2 * (panel.table["mean"] > 1).to_numpy(np.uint8)
+    parts = np.array_split(stretches, len(stretches) // STRETCHES_IN_A_TASK)
+    spans = [slice(some.min(), some.max() + 1) for some in parts]
+    return [
+        (some - span.start, panel.packed[span], major[span])
+        for some, span in zip(parts, spans, strict=True)
+    ]
 
 
 def _with_neighbours(king: King, task: tuple[np.ndarray, ...]) -> np.ndarray:
