@@ -162,7 +162,11 @@ def _relatives(
     kinship = within_small_families(pairs)
     if limit <= SECOND_DEGREE:
         found.kinship, found.sources[RELATIVES] = kinship, COMMON
-        account.note(SECTION, "Related means a kinship of {limit:.3g} or more.", limit=limit)
+        account.note(
+            SECTION,
+            "Related means a kinship of {limit:.3g} or more, that stands out from chance.",
+            limit=limit,
+        )
         if n_cut := len(pairs) - len(kinship):
             account.count(SECTION, "pairs left out, to part very large families", n_cut)
     return components

@@ -97,6 +97,7 @@ def _compile(function: Function, **flags: Any) -> Function:
     stored: Any = getattr(compiled, "_cache", None)
     if files := getattr(stored, "_cache_file", None):
         stored._cache_file = _CheckedCache(files)
+    if hasattr(stored, "_load_overload"):
         stored.load_overload = partial(_load, stored)
     return cast(Function, compiled)
 

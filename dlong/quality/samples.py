@@ -108,7 +108,7 @@ def _kinship(
         )
     account.note(
         SECTION,
-        "Related means a kinship of {limit:.3g} or more.",
+        "Related means a kinship of {limit:.3g} or more, that stands out from chance.",
         limit=min(limit, 0.5),
     )
     return kinship
