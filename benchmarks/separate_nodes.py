@@ -167,6 +167,7 @@ def agreement(work, scratch, table):
         ours[columns], theirs[columns], rtol=1e-6, atol=0, equal_nan=True
     )
     found = f"{len(ours):,} rows, {'the same' if is_same else 'different'}"
+    found += f"; largest difference {(ours[columns] - theirs[columns]).abs().max(axis=None):.0e}"
     return Figure(f"{work}, against local threads", found, "the same", is_same)
 
 

@@ -19,7 +19,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dlong.background.common_variants import CommonVariants, TwoBitCalls, evenly
-from dlong.background.variant_sweep import FREQUENCY_POWER, in_lanes, out_of_lanes, sweep_variants
+from dlong.background.variant_sweep import (
+    FREQUENCY_POWER,
+    in_lanes,
+    in_whole_passes,
+    out_of_lanes,
+    sweep_variants,
+)
 from dlong.core.heredity import Predictions
 from dlong.core.kinship import Kinship
 from dlong.core.null_model import PersonScores
@@ -240,7 +246,7 @@ def _sweep_chromosome(
     beta, weighted = np.ascontiguousarray(own.beta[:, which]), before.copy()
     sums, start = np.zeros((len(which), 7)), 0
     for batch in own.batches:
-        for packed in calls.read(*batch):
+        for packed in in_whole_passes(calls.read(*batch)):
             span = slice(start, start := start + len(packed))
             sweep_variants(
                 packed,

@@ -1,5 +1,7 @@
 """The inner loop of polygenic_scores.py: update variants' effects in turn, for several targets."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 
 from dlong.core.jit import kernel, uint64, vector_kernel
@@ -22,6 +24,18 @@ def in_lanes(values: np.ndarray) -> np.ndarray:
 def out_of_lanes(values: np.ndarray) -> np.ndarray:
     """Undo `in_lanes`, but for its padding."""
     return values.swapaxes(2, 3).reshape(len(values), -1)
+
+
+def in_whole_passes(pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Regroup rows, so that how they were read changes neither the passes nor their rounding."""
+    left = np.empty((0, 0), np.uint8)
+    for piece in pieces:
+        rows = np.concatenate([left, piece]) if len(left) else piece
+        whole, left = np.split(rows, [len(rows) - len(rows) % TOGETHER])
+        if len(whole):
+            yield whole
+    if len(left):
+        yield left
 
 
 @kernel

@@ -136,7 +136,7 @@ def test_a_huge_family_is_cut_at_its_weakest_links():
     assert set(people) - set(kept.first) == set(range(99, 999, 100))
 
 
-def test_predictions_follow_the_truth_whether_held_or_streamed(groups):
+def test_predictions_follow_the_truth_whether_held_or_streamed(groups, monkeypatch):
     rng, held = np.random.default_rng(0), common_in(groups / "array.bed")
     n, table = held.n_people, held.table.iloc[::300]
 
@@ -163,6 +163,6 @@ def test_predictions_follow_the_truth_whether_held_or_streamed(groups):
     assert np.corrcoef(heritable.total, parts.sum(axis=0))[0, 1] > 0.9
     on_first = parts[(table["chrom"] == "1").to_numpy()].sum(axis=0)
     assert np.corrcoef(heritable.parts["1"], on_first)[0, 1] > 0.8
-    assert_allclose(
-        predict(common_in(groups / "array.bed", hold=False))[0].total, heritable.total, atol=1e-4
-    )
+    monkeypatch.setattr("dlong.genotypes.plink1.PACKED_BYTES", 33 * (n // 4 + 1))
+    streamed = predict(common_in(groups / "array.bed", hold=False))[0]
+    assert np.array_equal(streamed.total, heritable.total)
