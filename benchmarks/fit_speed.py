@@ -123,7 +123,9 @@ def family_of_3000(_: argparse.Namespace) -> Iterator[Figure]:
 
 
 def family_of_10000(_: argparse.Namespace) -> Iterator[Figure]:
-    return one_family(10_000, 120, {"pedigree": ("no serial",), "isolate": ("slope",)})
+    return one_family(
+        10_000, 120, {"pedigree": ("no serial", "binary"), "isolate": ("slope", "binary")}
+    )
 
 
 if __name__ == "__main__":

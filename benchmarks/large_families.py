@@ -25,12 +25,14 @@ def pedigree(n_people: int, rng: np.random.Generator) -> tuple[Kinship, np.ndarr
     return _kinship(root @ root.T), root @ rng.normal(size=(n_people, 3))
 
 
-def isolate(n_people: int, rng: np.random.Generator) -> tuple[Kinship, np.ndarray]:
-    """Return a dense matrix, from 2,000 markers whose frequencies differ between five villages."""
-    markers = rng.normal(size=(n_people, 2000))
-    markers += 0.15 * rng.normal(size=(5, 2000))[rng.integers(5, size=n_people)]
+def isolate(
+    n_people: int, rng: np.random.Generator, n_markers: int = 2000
+) -> tuple[Kinship, np.ndarray]:
+    """Return a dense matrix, from markers whose frequencies differ between five villages."""
+    markers = rng.normal(size=(n_people, n_markers))
+    markers += 0.15 * rng.normal(size=(5, n_markers))[rng.integers(5, size=n_people)]
     markers /= np.linalg.norm(markers, axis=1)[:, None]
-    return _kinship(markers @ markers.T), markers @ rng.normal(size=(2000, 3))
+    return _kinship(markers @ markers.T), markers @ rng.normal(size=(n_markers, 3))
 
 
 def thresholded(n_people: int, rng: np.random.Generator) -> tuple[Kinship, np.ndarray]:

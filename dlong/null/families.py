@@ -28,7 +28,7 @@ from dlong.null.family_blocks import (
     repair,
     whiten_small,
 )
-from dlong.null.sketch import LargeFamilies, Sketch
+from dlong.null.sketch import LargeFamilies, Sketch, SketchError
 
 Fit = TypeVar("Fit")
 # The d, sigma2_g and rows that `Families.gram` takes.
@@ -118,7 +118,10 @@ class Families:
             for number in range(MOST_SKETCHES):
                 sketch = Sketch.at(self._large, *point)
                 sketch = sketch.calibrated() if number else sketch
-                latest = fit(replace(self, groups=groups, sketch=sketch), latest)
+                try:
+                    latest = fit(replace(self, groups=groups, sketch=sketch), latest)
+                except SketchError:
+                    break
                 point = point_of(latest)
                 if number and sketch.distance(*point[:2]) < NEAR:
                     return latest

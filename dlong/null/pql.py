@@ -20,6 +20,7 @@ from dlong.core.errors import InputError
 from dlong.core.jit import vector_kernel
 from dlong.null.families import Families, Point
 from dlong.null.mean_model import MeanModel
+from dlong.null.sketch import SketchError
 
 # Where people never change status the variance has no finite estimate.
 LARGEST_VARIANCE = 64.0
@@ -29,6 +30,8 @@ RIDGE = 1e-7
 # No step moves a person's effect further than this.
 LARGEST_STEP = 2.0
 MOST_STEPS = 200
+# The search on one sketch goes no further. Far from its point, its traces can even be negative.
+STEPS_OF_SHARE = (0.03, 0.1, 0.15)
 # Covariates restate a trait if they give such log odds to this share of both cases and controls.
 CERTAIN_LOGIT, MOST_CERTAIN = 10.0, 0.8
 # Beyond this a probability is 1 to every digit, and a weight would go on to underflow.
@@ -49,6 +52,11 @@ class WorkingModel:
     B: np.ndarray
     penalized_loglik: float
     families: Families | None
+
+    @property
+    def share(self) -> float:
+        """The genetic part of the variance."""
+        return self.sigma2_g / (self.sigma2_a + self.sigma2_g or 1)
 
     @property
     def d(self) -> np.ndarray:
@@ -99,10 +107,10 @@ class LogisticMixedModel:
         if not self.families.has_large:
             return self._best_share()
 
-        def fit(families: Families, _: WorkingModel) -> WorkingModel:
+        def fit(families: Families, last: WorkingModel) -> WorkingModel:
             solver = copy(self)
             solver.families = families
-            model = solver._best_share()
+            model = solver._best_share(last.share if families.sketch else None)
             self._beta, self._u, self._total = solver._beta, solver._u, solver._total
             return model
 
@@ -112,7 +120,7 @@ class LogisticMixedModel:
         found = self.families.settle(fit, self._point, start)
         total = found.sigma2_a + found.sigma2_g
         self._beta, self._u, self._total = found.beta, found.u, total
-        return self.mode(total, found.sigma2_g / (total or 1))
+        return self.mode(total, found.share)
 
     @staticmethod
     def _point(model: WorkingModel) -> Point:
@@ -124,7 +132,8 @@ class LogisticMixedModel:
         rows = np.column_stack([model.H / model.D[:, None], residual])
         return d, sigma2_g, np.sqrt(d)[:, None] * rows
 
-    def _best_share(self) -> WorkingModel:
+    def _best_share(self, around: float | None = None) -> WorkingModel:
+        """Search all shares, or only those `around` the point of a sketch."""
         if self.cohort.n_obs == self.cohort.n_people:
             return self._best_total(1.0)
         best = cache(self._best_total)
@@ -133,9 +142,14 @@ class LogisticMixedModel:
             # As ratios, so that the share is still found when the total is at its cap.
             return self._excess(best(share), 1.0) - self._excess(best(share), 0.0)
 
-        if excess(0.0) <= 0:
-            return best(0.0)
-        return best(1.0 if excess(1.0) >= 0 else scipy.optimize.brentq(excess, 0, 1, xtol=1e-8))
+        near, steps = (0.0, (1.0,)) if around is None else (around, STEPS_OF_SHARE)
+        sign = 1 if excess(near) > 0 else -1
+        for step in steps:
+            far = min(max(near + sign * step, 0.0), 1.0)
+            if sign * excess(far) < 0:
+                return best(scipy.optimize.brentq(excess, *sorted((near, far)), xtol=1e-8))
+            near = far
+        return best(near)
 
     def _best_total(self, share: float) -> WorkingModel:
         """Find the total variance, of which `share` is genetic, at which u has its model size."""
@@ -156,6 +170,8 @@ class LogisticMixedModel:
         own, genetic = self.families.traces(d, model.sigma2_g) if self.families else (d.sum(), 0)
         expected = (1 - share) * own + share * genetic
         expected -= self.reml * np.vdot(model.B, times_R(model.B))
+        if expected <= 0 and self.families and self.families.sketch:
+            raise SketchError
         return math.log(model.u @ times_R(model.u) / expected)
 
     def mode(self, total: float, share: float) -> WorkingModel:

@@ -36,6 +36,10 @@ WELL_CONDITIONED = 1e4
 SPARSE = 0.03
 
 
+class SketchError(ArithmeticError):
+    """A sketch gave what no matrix could. One of very low rank holds only close to its point."""
+
+
 @dataclass(frozen=True, eq=False)
 class LargeFamilies:
     """The people of all large families, one family after another, and each one's block of K."""

@@ -17,6 +17,7 @@ from dlong.null.adjustments import related_scores
 from dlong.null.families import Families
 from dlong.null.family_blocks import LARGEST_FAMILY, SMALL_FAMILY
 from dlong.null.regression import orthonormal_columns
+from dlong.null.sketch import Sketch
 from tests.dense_method import Dense
 from tests.null.cohorts import (
     fit,
@@ -156,6 +157,20 @@ def test_sketches_of_large_families_lead_to_the_exact_fit(shape, trait, heritabl
     for kind, scores in exact.scores.items():
         assert_allclose(sketched.scores[kind].u, scores.u, atol=1e-3 * scores.u.std())
         assert_allclose(sketched.scores[kind].a, scores.a, rtol=1e-3)
+
+
+def test_a_binary_trait_fits_under_a_matrix_of_low_rank(monkeypatch):
+    rng = np.random.default_rng(1)
+    kinship, genetic = large_families.isolate(300, rng, n_markers=20)
+    cohort = large_families.traits(genetic, rng)["binary"]
+    sketched = fit(cohort, kinship, family="binomial").estimates
+    # A sketch that gives the impossible leaves the fit to the exact algebra.
+    monkeypatch.setattr(Sketch, "shrinkage", lambda self, *_: -np.ones(len(self.g)))
+    exact = fit(cohort, kinship, family="binomial").estimates
+    assert exact.sigma2_g > 0.3
+    assert (sketched.sigma2_a, sketched.sigma2_g) == pytest.approx(
+        (exact.sigma2_a, exact.sigma2_g), rel=2e-3
+    )
 
 
 @pytest.mark.parametrize("shape", ["pedigree", "thresholded", "isolate"])
