@@ -163,6 +163,8 @@ def test_a_binary_trait_fits_under_a_matrix_of_low_rank(monkeypatch):
     rng = np.random.default_rng(1)
     kinship, genetic = large_families.isolate(300, rng, n_markers=20)
     cohort = large_families.traits(genetic, rng)["binary"]
+    # Twenty markers leave a standard error of a third of sigma2_g, and `NEAR` is in that unit.
+    monkeypatch.setattr(families_module, "NEAR", 0.01)
     sketched = fit(cohort, kinship, family="binomial").estimates
     # A sketch that gives the impossible leaves the fit to the exact algebra.
     monkeypatch.setattr(Sketch, "shrinkage", lambda self, *_: -np.ones(len(self.g)))
