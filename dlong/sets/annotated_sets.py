@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dlong.core.account import Account, Count
+from dlong.core.account import Account, Count, some_names
 from dlong.core.errors import InputError
 from dlong.files.text import File, as_location
 from dlong.genotypes.info_fields import Sites, is_vcf, open_sites, open_vcf_sites
@@ -149,7 +149,7 @@ def _listed(
         account.count(SECTION, f"variants in the mask {name}", Count.things(n_members))
     met = set().union(*(part.met for part in parts))
     unmet = [str(each) for each in asked if each not in met and str(each).lower() not in CLASSES]
-    source = files[0].name + f" and {len(files) - 1} more" * (len(files) > 1)
+    source = some_names((file.name for file in files), 1)
     if not has_variants.any():
         cause = f"No annotation meets {', '.join(unmet)}." if unmet else "It has no coding variant."
         raise InputError(
